@@ -1,0 +1,1 @@
+"""Pools, image decoding and label files."""

@@ -1,0 +1,27 @@
+"""The error for mistakes that a user can mend, and helpers for wording it."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class LftlError(ValueError):
+    """A mistake in the input. The message gives the cause and the remedy."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The nearest known name as a phrase to append to a message, or nothing."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
+    return f" (did you mean {folded[nearest[0]]!r}?)" if nearest else ""
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def raise_all(heading: str, problems: Sequence[str]) -> None:
+    """Report every problem at once, so that one edit can mend them all."""
+    if problems:
+        raise LftlError("\n  ".join([f"{heading}:", *problems]))

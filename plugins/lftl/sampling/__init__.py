@@ -1,0 +1,1 @@
+"""Query strategies, in NumPy."""

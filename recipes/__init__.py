@@ -1,0 +1,1 @@
+"""The built-in recipes. An editable install finds this folder only through this file."""

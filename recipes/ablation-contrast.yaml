@@ -1,0 +1,3 @@
+# The paper's ablation, step 2: contrast with the previous round.
+base: ablation-ease
+lam: 0

@@ -1,0 +1,3 @@
+# The paper's ablation, step 1: margin sampling and cross-entropy.
+base: ablation-contrast
+alpha: 0

@@ -1,0 +1,15 @@
+# A small network on 32-pixel digits, trained from scratch.
+base: short
+backbone: resnet10t
+backbone_weights: none
+bottleneck: 64
+resize: 36
+crop: 32
+flip: false
+source_epochs: 4
+source_lr: 0.03
+source_backbone_lr_scale: 1
+total_budget: 50
+frozen: 0
+steps: 40
+backbone_lr_scale: 1
