@@ -1,0 +1,52 @@
+"""From an image file or array to the RGB pixels that a person sees, at a model's size."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from lftl.arrays import Array
+from lftl.preprocessing import Preprocessing
+
+MAX_PIXELS = 170_000_000
+# Pillow opens files by content, and some of its other formats start outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+
+def model_pixels(source: Path | Array, preprocessing: Preprocessing) -> Array:
+    """(resize, resize, 3) uint8 pixels."""
+    side = preprocessing.resize
+    resample = Image.Resampling[preprocessing.interpolation.upper()]
+    return np.asarray(read_rgb(source, side).resize((side, side), resample))
+
+
+def read_rgb(source: Path | Array, side: int) -> Image.Image:
+    """The upright RGB picture. A large JPEG is decoded smaller, but at least twice `side`."""
+    if isinstance(source, np.ndarray):
+        return _as_rgb(Image.fromarray(source))
+    with Image.open(source, formats=_FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
+        image.draft(None, (2 * side, 2 * side))
+        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        return _as_rgb(image)
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _eight_bits(grey: Array) -> Array:
+    """Scale deep grey by its type's range; float and 32-bit by the first usual range that fits."""
+    values = np.nan_to_num(grey.astype(np.float32), posinf=0, neginf=0)
+    low, high = min(float(values.min()), 0.0), float(values.max())
+    ranges = (65535,) if grey.dtype.itemsize == 2 else (1, 255, 65535)
+    white = next((top for top in ranges if high <= top), high)
+    return np.rint((values - low) * (255 / (white - low))).astype(np.uint8)

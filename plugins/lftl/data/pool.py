@@ -1,0 +1,96 @@
+"""A pool: images with IDs, and no labels."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from lftl import progress
+from lftl.arrays import Array, Digests, Rows, blocks, digest
+from lftl.data.listing import list_images
+from lftl.errors import LftlError
+from lftl.store.cache import RowCache
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Rows are ordered by content, so that no file or folder name can sway a result."""
+
+    location: str  # the folder or list that it was read from; empty if there is none
+    root: Path
+    ids: Sequence[str]
+    digests: Digests
+    arrays: Mapping[str, Array] = field(default_factory=dict)  # images that are not files
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def source(self, row: int) -> Path | Array:
+        name = self.ids[row]
+        return self.arrays[name] if name in self.arrays else self.root / name
+
+    def subset(self, rows: Rows) -> Self:
+        return replace(self, ids=[self.ids[row] for row in rows], digests=self.digests[rows])
+
+    def ordered(self) -> Self:
+        keys = list(zip(self.digests.tolist(), self.ids, strict=True))
+        return self.subset(np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp))
+
+
+def open_pool(location: str | Path) -> Pool:
+    """The images of a folder, at any depth, or of a list. Labels in either are dropped here."""
+    location = Path(location).expanduser().resolve()
+    listing = list_images(location)
+    stamps, missing = {}, {}
+    for name in listing.entries:
+        try:
+            stamps[name] = _stamp(f"{listing.root}/{name}")
+        except OSError as error:
+            missing[name] = str(error.strerror or error)
+    report_unreadable(missing)
+    if not stamps:
+        raise LftlError(f"No image in {location} can be read.")
+    ids = list(stamps)
+    digests = RowCache("digests", str(listing.root)).fetch(
+        np.array(list(stamps.values()), np.uint64),
+        lambda rows: file_digests([listing.root / ids[row] for row in rows]),
+    )
+    return Pool(str(location), listing.root, ids, digests).ordered()
+
+
+def file_digests(paths: Sequence[Path]) -> Digests:
+    def of_block(block: slice) -> list[int]:
+        return [_file_digest(path) for path in paths[block]]
+
+    digests = []
+    with progress.task("Indexing", len(paths)) as advance, ThreadPoolExecutor(8) as threads:
+        for part in threads.map(of_block, blocks(len(paths), 256)):
+            digests += part
+            advance(len(part))
+    return np.array(digests, np.uint64)
+
+
+def report_unreadable(reasons: Mapping[str, str]) -> None:
+    for name, reason in sorted(reasons.items()):
+        log.warning("Skipped %s: %s.", name, reason)
+
+
+def _stamp(path: str) -> int:
+    """Changes whenever the file does: the change time moves even if the other time is restored."""
+    stat = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs seconds)
+    if not os.access(path, os.R_OK) or not os.path.isfile(path):  # noqa: PTH113
+        raise OSError("it is not a readable file")
+    return digest(os.fsencode(f"{path} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"))
+
+
+def _file_digest(path: Path) -> int:
+    with path.open("rb") as file:
+        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])

@@ -1,0 +1,70 @@
+"""Labels that come with a data set, in folder names or a list.
+
+Only source training, evaluation and the simulated labeller may import this.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from lftl.arrays import Rows
+from lftl.data.listing import list_images
+from lftl.data.text import Names
+from lftl.errors import LftlError, raise_all, some_of
+
+
+class Truth:
+    """The class of every image at a location."""
+
+    def __init__(self, location: str | Path) -> None:
+        self._location = Path(location).expanduser().resolve()
+        self._is_list = not self._location.is_dir()
+        entries = list_images(self._location).entries
+        if not self._is_list:
+            entries = {name: name.split("/")[0] if "/" in name else None for name in entries}
+        self._labels = {name: label for name, label in entries.items() if label is not None}
+        if unlabelled := sorted(entries.keys() - self._labels.keys()):
+            raise LftlError(
+                f"{len(unlabelled)} images in {location} have no label ({some_of(unlabelled, 3)}). "
+                "This command needs a folder for each class, or a list of 'path label' lines."
+            )
+        self._distinct = sorted(set(self._labels.values()))
+        self._numbered = self._is_list and all(label.isdecimal() for label in self._distinct)
+
+    def class_names(self) -> list[str]:
+        """The classes for a new model. A list's numbers give the order, its folders the names."""
+        if not self._numbered:
+            return self._distinct
+        folders = self._folder_names()
+        return [folders.get(label, label) for label in sorted(self._distinct, key=int)]
+
+    def of(self, ids: Sequence[str], classes: Sequence[str]) -> Rows:
+        """Each image's index in `classes`."""
+        if gone := [name for name in ids if name not in self._labels]:
+            raise LftlError(f"{self._location} no longer holds {some_of(gone, 3)}.")
+        index = self._match(classes)
+        return np.array([index[self._labels[name]] for name in ids], np.intp)
+
+    def _match(self, classes: Sequence[str]) -> Mapping[str, int]:
+        """By name where names are known; a list's bare numbers are positions in `classes`."""
+        names = Names("class", classes)
+        as_written = {label: label for label in self._distinct}
+        for spelling in (self._folder_names() if self._numbered else {}, as_written):
+            found = {label: names.find(name) for label, name in spelling.items()}
+            if found and None not in found.values():
+                return {label: index for label, index in found.items() if index is not None}
+        if self._numbered and max(map(int, self._distinct)) < len(classes):
+            return {label: int(label) for label in self._distinct}
+        problems = [names.complaint(name) for name in self._distinct if names.find(name) is None]
+        raise_all(
+            f"{self._location} has classes that the model lacks (it knows {some_of(classes)})",
+            problems,
+        )
+        return {}
+
+    def _folder_names(self) -> dict[str, str]:
+        """The folder of each label, if folders and labels pair off exactly."""
+        pairs = {(label, PurePosixPath(name).parent.name) for name, label in self._labels.items()}
+        folders = {folder for _, folder in pairs if folder}
+        return dict(pairs) if len(pairs) == len(folders) == len(self._distinct) else {}

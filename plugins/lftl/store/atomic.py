@@ -1,0 +1,48 @@
+"""Writing a file so that its final name never shows a part of it."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lftl.errors import LftlError
+
+
+def check_free(path: Path, overwrite: bool = False) -> None:
+    """Refuse a path that is taken, before the work that would fill it."""
+    if path.is_dir():
+        raise LftlError(f"{path} is a folder. Give the name of a file to write.")
+    if path.exists() and not overwrite:
+        raise LftlError(f"{path} already exists. Choose another name, or add --force.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise LftlError(f"{path} cannot be written: {nearest} is not a writable folder.")
+
+
+@contextmanager
+def atomic_path(path: Path, *, overwrite: bool = False, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, which becomes `path` once the block has succeeded."""
+    check_free(path, overwrite)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        if overwrite:
+            partial.replace(path)
+        else:
+            _claim(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _claim(partial: Path, path: Path) -> None:
+    """A hard link fails if another process took the name first, where a rename would not."""
+    try:
+        path.hardlink_to(partial)
+    except OSError:
+        check_free(path)
+        partial.replace(path)  # the file system has no hard links

@@ -1,0 +1,85 @@
+"""What a checkpoint holds. `lftl.store.checkpoint_file` reads and writes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from lftl.arrays import Array, Digests, Floats, Rows
+from lftl.preprocessing import Preprocessing
+from lftl.settings import Recipe
+from lftl.store.hdf5 import Stored
+
+Weights = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    backbone: str
+    bottleneck: int
+    image_size: int | None = None  # only for backbones that are built for one size
+
+
+@dataclass(frozen=True)
+class Model:
+    id: str  # a digest of the weights
+    architecture: Architecture
+    classes: Sequence[str]
+    preprocessing: Preprocessing
+    weights: Weights | Stored[Weights]
+    classifier: Floats | Stored[Floats]  # (C, D + 1): logits from features, the bias last
+
+
+@dataclass(frozen=True)
+class PoolOutputs:
+    """One model's outputs on a pool."""
+
+    location: str
+    root: Path
+    ids: Sequence[str]
+    digests: Digests
+    features: Floats | Stored[Floats]
+    logits: Floats | Stored[Floats]
+    parent_logits: Floats | Stored[Floats] | None = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Every answer so far, also for images that have since left the pool."""
+
+    ids: Sequence[str] = ()
+    digests: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
+    classes: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+    rounds: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+
+
+@dataclass(frozen=True)
+class Anchors:
+    ids: Sequence[str] = ()
+    digests: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
+    features: Floats = field(default_factory=lambda: np.empty((0, 0), np.float32))
+
+
+@dataclass(frozen=True)
+class Round:
+    round: int
+    parent: str  # the model that the round started from
+    asked: int  # the batch's size, answered or not
+    labels: int  # trained on, in total
+    changed: int  # pool predictions that the round changed
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Model
+    recipe: Recipe
+    pool: PoolOutputs | None = None
+    labels: Labels = field(default_factory=Labels)
+    anchors: Anchors = field(default_factory=Anchors)
+    history: Sequence[Round] = ()
+
+    @property
+    def round(self) -> int:
+        return len(self.history)

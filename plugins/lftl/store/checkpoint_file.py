@@ -1,0 +1,132 @@
+"""The checkpoint format, as docs/checkpoints.md describes it."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from lftl.errors import LftlError
+from lftl.preprocessing import Preprocessing
+from lftl.settings import Recipe
+from lftl.store import hdf5
+from lftl.store.atomic import atomic_path
+from lftl.store.checkpoint import (
+    Anchors,
+    Architecture,
+    Checkpoint,
+    Labels,
+    Model,
+    PoolOutputs,
+    Round,
+)
+from lftl.store.hdf5 import Stored, loaded
+
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: str | Path, *, overwrite: bool = False) -> None:
+    with (
+        atomic_path(Path(path), overwrite=overwrite) as partial,
+        partial.open("wb+") as raw,  # through a Python file, a full disk is an ordinary OSError
+        h5py.File(raw, "w", libver=("v110", "v110")) as file,  # checksums the metadata
+    ):
+        file.attrs["lftl_format"] = FORMAT_VERSION
+        _write(file, checkpoint)
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    """Weights, features and logits stay on disk until they are used."""
+    path = Path(path).expanduser()
+    with hdf5.reading(path) as file:
+        version = file.attrs.get("lftl_format")
+        if version is None:
+            raise LftlError(f"{path} is an HDF5 file, but not an lftl checkpoint.")
+        if version > FORMAT_VERSION:
+            raise LftlError(
+                f"{path} has format version {version}, and this lftl reads up to "
+                f"{FORMAT_VERSION}. Upgrade lftl."
+            )
+        return _read(file, path.absolute())
+
+
+def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
+    model, pool = checkpoint.model, checkpoint.pool
+    description = {
+        "id": model.id,
+        "architecture": asdict(model.architecture),
+        "preprocessing": asdict(model.preprocessing),
+    }
+    hdf5.write_json(file, "model", description)
+    hdf5.write_json(file, "recipe", asdict(checkpoint.recipe))
+    hdf5.write_json(file, "history", [asdict(entry) for entry in checkpoint.history])
+    hdf5.write_names(file, "classes", model.classes)
+    hdf5.write_array(file, "classifier", loaded(model.classifier))
+    for name, tensor in loaded(model.weights).items():
+        hdf5.write_array(file, f"weights/{name}", tensor)
+    _write_table(file, "labels", vars(checkpoint.labels))
+    _write_table(file, "anchors", vars(checkpoint.anchors))
+    if pool:
+        columns = dict(vars(pool))
+        place = {name: os.fspath(columns.pop(name)) for name in ("location", "root")}
+        hdf5.write_json(file, "pool/place", place)
+        _write_table(file, "pool", columns)
+
+
+def _write_table(file: h5py.File, name: str, columns: dict[str, Any]) -> None:
+    for column, values in columns.items():
+        if column == "ids":
+            hdf5.write_names(file, f"{name}/ids", values)
+        elif values is not None:
+            hdf5.write_array(file, f"{name}/{column}", loaded(values))
+
+
+def _read(file: h5py.File, path: Path) -> Checkpoint:
+    description = hdf5.read_json(file, "model")
+    model = Model(
+        id=description["id"],
+        architecture=Architecture(**description["architecture"]),
+        classes=hdf5.read_names(file, "classes"),
+        preprocessing=Preprocessing(**description["preprocessing"]),
+        weights=Stored(path, description["id"], "weights"),
+        classifier=Stored(path, description["id"], "classifier"),
+    )
+    labels = Labels(**_read_table(file, "labels", "classes", "rounds"))
+    if not np.isin(labels.classes, np.arange(len(model.classes))).all():
+        raise ValueError("a label is not one of the classes")
+    return Checkpoint(
+        model=model,
+        recipe=Recipe().updated(hdf5.read_json(file, "recipe"), f"The recipe in {path}"),
+        pool=_read_pool(file, path, model) if "pool" in file else None,
+        labels=labels,
+        anchors=Anchors(**_read_table(file, "anchors", "features")),
+        history=[Round(**entry) for entry in hdf5.read_json(file, "history")],
+    )
+
+
+def _read_table(file: h5py.File, name: str, *columns: str) -> dict[str, Any]:
+    table: dict[str, Any] = {"ids": hdf5.read_names(file, f"{name}/ids")}
+    for column in ("digests", *columns):
+        table[column] = hdf5.read_array(file, f"{name}/{column}")
+        if len(table[column]) != len(table["ids"]):
+            raise ValueError(f"{name}/{column} does not have a row for each ID")
+    return table
+
+
+def _read_pool(file: h5py.File, path: Path, model: Model) -> PoolOutputs:
+    table, place = _read_table(file, "pool"), hdf5.read_json(file, "pool/place")
+    classes, inputs = hdf5.member(file, "classifier").shape
+    if classes != len(model.classes):
+        raise ValueError("the classifier does not have a row for each class")
+    for column, width in (
+        ("features", inputs - 1),
+        ("logits", classes),
+        ("parent_logits", classes),
+    ):
+        shape = hdf5.member(file, f"pool/{column}").shape
+        if shape != (len(table["ids"]), width):
+            raise ValueError(f"pool/{column} has the wrong shape, {shape}")
+        table[column] = Stored(path, model.id, f"pool/{column}")
+    return PoolOutputs(place["location"], Path(place["root"]), **table)

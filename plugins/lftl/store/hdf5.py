@@ -1,0 +1,109 @@
+"""Plain arrays, names and JSON in HDF5, written with checksums and read without trust."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import h5py
+import numpy as np
+
+from lftl.arrays import Array
+from lftl.errors import LftlError
+
+T = TypeVar("T")
+_CHUNK_ROWS = 256
+_CHUNK_BYTES = 1 << 18
+
+
+def write_array(group: h5py.Group, name: str, array: Array) -> None:
+    if array.ndim == 0 or array.size == 0:  # these cannot be chunked
+        group.create_dataset(name, data=array)
+        return
+    most = max(_CHUNK_ROWS, _CHUNK_BYTES // array[:1].nbytes)
+    rows = -(-len(array) // -(-len(array) // most))  # even chunks, as the last is stored whole
+    group.create_dataset(name, data=array, chunks=(rows, *array.shape[1:]), fletcher32=True)
+
+
+def write_names(group: h5py.Group, name: str, names: Sequence[str]) -> None:
+    write_array(group, name, np.array([os.fsencode(text) for text in names], np.bytes_))
+
+
+def write_json(group: h5py.Group, name: str, value: object) -> None:
+    write_names(group, name, [json.dumps(value)])
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[h5py.File]:
+    """Open a checkpoint. Whatever goes wrong in the block means that the file is damaged."""
+    if not path.is_file():
+        raise LftlError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    if not h5py.is_hdf5(path):
+        raise LftlError(f"{path} is not a checkpoint. `lftl train-source` makes the first one.")
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except LftlError:
+        raise
+    except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise LftlError(
+            f"{path} is damaged or incomplete ({error}). "
+            "Copy it again, or repeat the command that wrote it."
+        ) from None
+
+
+def member(group: h5py.Group, name: str) -> Any:
+    """A group or dataset that is wholly inside the file, and no larger than it."""
+    node = group
+    for part in name.split("/"):
+        link = node.get(part, getlink=True)
+        if not isinstance(link, h5py.HardLink):
+            raise ValueError(f"{name} is {'missing' if link is None else 'a link'}")
+        node = node[part]
+    if isinstance(node, h5py.Dataset):
+        if node.is_virtual or node.external:
+            raise ValueError(f"{name} points at another file")
+        if node.dtype.kind not in "biufS" or node.nbytes > node.id.get_storage_size():
+            raise ValueError(f"{name} is not a plain array that is stored in full")
+    return node
+
+
+def read_array(group: h5py.Group, name: str) -> Array:
+    return np.asarray(member(group, name)[()])
+
+
+def read_names(group: h5py.Group, name: str) -> list[str]:
+    return os.fsdecode(b"\0".join(names)).split("\0") if (names := _raw(group, name)) else []
+
+
+def _raw(group: h5py.Group, name: str) -> list[bytes]:
+    return read_array(group, name).tolist()
+
+
+def read_json(group: h5py.Group, name: str) -> Any:
+    return json.loads(_raw(group, name)[0])
+
+
+@dataclass(frozen=True)
+class Stored(Generic[T]):
+    """A dataset, or a group of them, left on disk until it is needed."""
+
+    path: Path
+    model_id: str
+    name: str
+
+    def read(self) -> Any:
+        with reading(self.path) as file:
+            if read_json(file, "model")["id"] != self.model_id:
+                raise LftlError(f"{self.path} was replaced while it was in use. Open it again.")
+            node = member(file, self.name)
+            if isinstance(node, h5py.Group):
+                return {key: read_array(node, key) for key in node}
+            return node[()]
+
+
+def loaded(value: T | Stored[T]) -> T:
+    return value.read() if isinstance(value, Stored) else value
