@@ -1,0 +1,3 @@
+from lftl_cli.main import main
+
+main(prog_name="lftl")

@@ -1,0 +1,36 @@
+"""The command group, and how failures reach the user."""
+
+import errno
+from typing import Any
+
+import click
+
+from lftl.errors import LftlError
+from lftl_cli import adapt, demo, evaluate, run, score, train_source
+from lftl_cli.terminal import reporting
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with reporting():
+                return super().invoke(ctx)
+        except LftlError as error:
+            raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly when a pipe closes
+            raise click.ClickException(f"{error}. Mend that, then repeat the command.") from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lftl")
+def main() -> None:
+    """Pick the images worth labelling, and adapt a classifier to them round by round."""
+
+
+for module in (demo, train_source, score, adapt, evaluate, run):
+    main.add_command(module.command)

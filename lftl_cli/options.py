@@ -1,0 +1,42 @@
+"""Options that several commands share."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+
+cur = click.option("--cur", required=True, type=PATH, help="The current checkpoint.")
+pool = click.option(
+    "--pool", type=PATH, help="The new images, as a folder or a list. Default: the checkpoint's."
+)
+out = click.option("--out", required=True, type=PATH, help="The checkpoint to write.")
+force = click.option("--force", is_flag=True, help="Replace the output if it exists.")
+recipe = click.option("--recipe", metavar="NAME|FILE", help="Default: the checkpoint's.")
+assignments = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a recipe setting."
+)
+seed = click.option("--seed", type=int, help="Default: the recipe's.")
+strategy = click.option(
+    "--strategy", metavar="NAME", help="How to pick: a name or package.module:function."
+)
+device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+
+
+def settings(assignments: Sequence[str], **flags: object) -> dict[str, Any]:
+    """Recipe settings from `--set`, and then from the flags that were given."""
+    from lftl.settings import Recipe
+
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{assignment!r} is not KEY=VALUE.", param_hint="--set")
+        values[Recipe.key(key)] = value
+    if not values.keys() <= {setting.name for setting in fields(Recipe)}:
+        Recipe().updated(values)  # says so now, before a key such as `pool` passes for an argument
+    return values | {key: value for key, value in flags.items() if value is not None}

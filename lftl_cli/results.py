@@ -1,0 +1,44 @@
+"""Showing simulated runs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lftl_cli.terminal import percent, print_table, say
+
+if TYPE_CHECKING:
+    from lftl.simulation import RoundResult
+
+
+def follow(results: Iterable["RoundResult"]) -> list[dict[str, Any]]:
+    """Run the rounds, with a line as each ends."""
+    entries: list[dict[str, Any]] = []
+    for result in results:
+        entries.append(entry := result.as_dict())
+        say(f"Round {entry['round']}: {entry['labels']} labels, {result.evaluation.accuracy:.1%}")
+    return entries
+
+
+def print_rounds(entries: Sequence[Mapping[str, Any]]) -> None:
+    shares = ("accuracy", "accuracy_unqueried", "mean_class_accuracy")
+    print_table(
+        ("round", "labels", "accuracy", "unqueried", "class mean", "seconds"),
+        (
+            (e["round"], e["labels"], *(percent(e[key]) for key in shares), f"{e['seconds']:.1f}")
+            for e in entries
+        ),
+    )
+
+
+def print_comparison(summary: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+    """Accuracy by number of labels: the mean and, with several seeds, the standard deviation."""
+    counts = sorted({entry["labels"] for entries in summary.values() for entry in entries})
+    rows = []
+    for name, entries in summary.items():
+        cells = {entry["labels"]: _mean_and_spread(entry) for entry in entries}
+        rows.append((name, entries[0]["seeds"], *(cells.get(count, "") for count in counts)))
+    print_table(("accuracy (%) by labels", "seeds", *map(str, counts)), rows)
+
+
+def _mean_and_spread(entry: Mapping[str, Any]) -> str:
+    spread = "" if entry["accuracy_std"] is None else f" ± {100 * entry['accuracy_std']:.1f}"
+    return f"{100 * entry['accuracy']:.1f}{spread}"

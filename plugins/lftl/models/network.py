@@ -1,0 +1,52 @@
+"""Backbone, bottleneck and classifier."""
+
+import torch
+from torch import Tensor, nn
+
+
+class WeightNormLinear(nn.Module):
+    """A linear layer whose rows have a learnt length. The parameter names are SHOT's."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        # SHOT's Xavier initialisation never reaches these two, so they keep torch's default.
+        self.weight_v = nn.Parameter(nn.Linear(inputs, outputs).weight.detach())
+        self.weight_g = nn.Parameter(self.weight_v.detach().norm(dim=1, keepdim=True))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    @property
+    def weight(self) -> Tensor:
+        return self.weight_v * (self.weight_g / self.weight_v.norm(dim=1, keepdim=True))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.weight, self.bias)
+
+
+class Network(nn.Module):
+    """Maps a batch to its (features, logits), both float32 at any precision of the backbone."""
+
+    def __init__(
+        self, backbone: nn.Module, neck: nn.Module, classifier: WeightNormLinear | nn.Linear
+    ) -> None:
+        super().__init__()
+        self.backbone, self.neck, self.classifier = backbone, neck, classifier
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        pooled = self.backbone(inputs)
+        with torch.autocast(inputs.device.type, enabled=False):
+            features = self.neck(pooled.float())
+            return features, self.classifier(features)
+
+    def with_backbone(self, backbone: nn.Module) -> "Network":
+        """A network that shares this one's neck and classifier."""
+        return Network(backbone, self.neck, self.classifier)
+
+
+def with_new_head(backbone: nn.Module, width: int, bottleneck: int, classes: int) -> Network:
+    linear, norm = nn.Linear(width, bottleneck), nn.BatchNorm1d(bottleneck)
+    nn.init.xavier_normal_(linear.weight)
+    nn.init.zeros_(linear.bias)
+    neck = nn.Sequential()
+    neck.add_module("bottleneck", linear)
+    neck.add_module("bn", norm)
+    return Network(backbone, neck, WeightNormLinear(bottleneck, classes))

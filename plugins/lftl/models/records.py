@@ -1,0 +1,63 @@
+"""Between a live network and the plain arrays that a checkpoint holds."""
+
+import copy
+import hashlib
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import nn
+
+from lftl.errors import LftlError
+from lftl.models.backbones import create_backbone, output_width
+from lftl.models.network import Network, with_new_head
+from lftl.preprocessing import Preprocessing
+from lftl.store.checkpoint import Architecture, Model, Weights
+from lftl.store.hdf5 import loaded
+
+
+def new_network(architecture: Architecture, classes: int, side: int, weights: str) -> Network:
+    backbone = create_backbone(architecture, weights)
+    return with_new_head(backbone, output_width(backbone, side), architecture.bottleneck, classes)
+
+
+def restore(model: Model) -> Network:
+    blank = _blank(model.architecture, len(model.classes), model.preprocessing.crop)
+    network = copy.deepcopy(blank)
+    try:
+        network.load_state_dict({k: torch.from_numpy(v) for k, v in loaded(model.weights).items()})
+    except RuntimeError as error:
+        raise LftlError(f"The checkpoint's weights do not fit its architecture: {error}") from None
+    return network.eval()
+
+
+@lru_cache(maxsize=1)
+def _blank(architecture: Architecture, classes: int, side: int) -> Network:
+    """Copying this is far quicker than initialising weights that are about to be replaced."""
+    with torch.random.fork_rng(devices=[]):
+        return new_network(architecture, classes, side, "none")
+
+
+def record(
+    network: Network,
+    architecture: Architecture,
+    classes: Sequence[str],
+    preprocessing: Preprocessing,
+) -> Model:
+    weights, last = weights_of(network), network.classifier
+    classifier = torch.column_stack([last.weight, last.bias]).detach().cpu().numpy()
+    return Model(fingerprint(weights), architecture, classes, preprocessing, weights, classifier)
+
+
+def weights_of(module: nn.Module) -> Weights:
+    state = module.state_dict()
+    return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in state.items()}
+
+
+def fingerprint(weights: Weights) -> str:
+    hasher = hashlib.sha256()
+    for name in sorted(weights):
+        hasher.update(name.encode())
+        hasher.update(weights[name].data)
+    return hasher.hexdigest()[:32]

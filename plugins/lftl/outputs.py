@@ -1,0 +1,76 @@
+"""A model's outputs on a pool: from its checkpoint, else the cache, else one pass."""
+
+import numpy as np
+
+from lftl.arrays import Floats, Rows, find
+from lftl.data.pool import Pool
+from lftl.errors import LftlError
+from lftl.settings import Recipe
+from lftl.store.cache import RowCache
+from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.store.hdf5 import loaded
+
+
+def pool_of(outputs: PoolOutputs) -> Pool:
+    return Pool(outputs.location, outputs.root, outputs.ids, outputs.digests)
+
+
+def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> PoolOutputs:
+    """Outputs for the readable images. Rows are matched by content, so they follow a rename."""
+    model, stored = checkpoint.model, checkpoint.pool
+    if stored and np.array_equal(stored.digests, pool.digests):
+        tables = (stored.features, stored.logits, stored.parent_logits)
+        return PoolOutputs(pool.location, pool.root, pool.ids, pool.digests, *tables)
+    cache = RowCache("outputs", model.id, model.preprocessing, recipe.precision, device)
+    pool = _without_unreadable(checkpoint, pool, cache)
+    at = _stored_rows(checkpoint, pool)
+    known, new = at >= 0, np.flatnonzero(at < 0)
+    classes, inputs = loaded(model.classifier).shape
+    features = np.empty((len(pool), inputs - 1), np.float32)
+    logits = np.empty((len(pool), classes), np.float32)
+    if len(new):
+        both = cache.fetch(
+            pool.digests[new], lambda rows: _run(checkpoint, pool.subset(new[rows]), recipe, device)
+        )
+        features[new], logits[new] = both[:, :-classes], both[:, -classes:]
+    parent_logits = None
+    if stored and stored.parent_logits is not None:
+        features[known] = loaded(stored.features)[at[known]]
+        logits[known] = loaded(stored.logits)[at[known]]
+        parent_logits = contrast_rows(logits, loaded(stored.parent_logits), at)
+    return PoolOutputs(
+        pool.location, pool.root, pool.ids, pool.digests, features, logits, parent_logits
+    )
+
+
+def contrast_rows(logits: Floats, earlier: Floats, at: Rows) -> Floats:
+    """The rows `at` of `earlier`. An image that it lacks keeps its logits, so has no contrast."""
+    return np.where((at >= 0)[:, None], earlier[at], logits)
+
+
+def _stored_rows(checkpoint: Checkpoint, pool: Pool) -> Rows:
+    return find(pool.digests, checkpoint.pool.digests if checkpoint.pool else pool.digests[:0])
+
+
+def _without_unreadable(checkpoint: Checkpoint, pool: Pool, cache: RowCache) -> Pool:
+    """Only images without outputs need decoding to find out."""
+    readable = (_stored_rows(checkpoint, pool) >= 0) | cache.holds(pool.digests)
+    if not readable.all():
+        from lftl.data.pixels import Pixels
+
+        decoded = Pixels(pool.subset(np.flatnonzero(~readable)), checkpoint.model.preprocessing)
+        readable |= np.isin(pool.digests, decoded.pool.digests)
+    if not readable.any():
+        raise LftlError(f"No image in {pool.location or 'the pool'} can be read.")
+    return pool.subset(np.flatnonzero(readable))
+
+
+def _run(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Floats:
+    from lftl.data.pixels import Pixels
+    from lftl.training.adaptation import pool_pass
+
+    pixels = Pixels(pool, checkpoint.model.preprocessing)
+    both = np.hstack(pool_pass(checkpoint.model, pixels, recipe, device))
+    if not np.isfinite(both).all():
+        raise LftlError("The model gives NaN on this pool. Try --set precision=float32.")
+    return both

@@ -1,0 +1,204 @@
+"""Train, score, adapt and evaluate: the API behind the CLI and the modAL plugin.
+
+A checkpoint argument is a path or a `Checkpoint`. `recipe` defaults to the checkpoint's own, and
+further keyword arguments change single settings of it.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lftl.arrays import Rows
+from lftl.budget import Budget
+from lftl.data.answers import LabelSource
+from lftl.data.pool import Pool, file_digests, open_pool
+from lftl.data.truth import Truth
+from lftl.errors import LftlError
+from lftl.metrics import Evaluation, measure
+from lftl.outputs import outputs_on
+from lftl.recipe_files import RecipeSource, load_recipe
+from lftl.scoring import Batch, previous_logits, score_logits, score_pool
+from lftl.settings import Recipe
+from lftl.store.atomic import check_free
+from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
+from lftl.store.hdf5 import loaded
+
+if TYPE_CHECKING:
+    from lftl.data.pixels import Pixels
+
+CheckpointSource = str | Path | Checkpoint
+PoolSource = str | Path | Pool
+
+
+def train_source(
+    data: str | Path,
+    out: str | Path | None = None,
+    *,
+    recipe: RecipeSource = "default",
+    device: str = "auto",
+    force: bool = False,
+    **settings: object,
+) -> Checkpoint:
+    """Train a first model on class folders or a `path label` list, and save it to `out`."""
+    chosen = load_recipe(recipe, settings)
+    _check_out(out, force)
+    truth, pool = Truth(data), open_pool(data)
+
+    from lftl.training.source import train_source_model
+
+    return _saved(Checkpoint(train_source_model(pool, truth, chosen, device), chosen), out, force)
+
+
+def score(
+    cur: CheckpointSource,
+    *,
+    prev: CheckpointSource | None = None,
+    pool: PoolSource | None = None,
+    budget: Budget | None = None,
+    recipe: RecipeSource | None = None,
+    device: str = "auto",
+    **settings: object,
+) -> Batch:
+    """Pick the next batch to label. `cur` and `prev` may also both be `.npy` files of logits."""
+    logits, earlier_logits = _npy(cur), _npy(prev)
+    if logits or earlier_logits:
+        if not logits or (prev and not earlier_logits) or pool is not None:
+            raise LftlError("Logits in .npy go with other .npy logits, and with no --pool.")
+        chosen = load_recipe(recipe or Recipe(), settings)
+        check_strategy_was_asked_for(chosen, settings)
+        return score_logits(logits, earlier_logits, budget, chosen)
+
+    checkpoint = open_checkpoint(cur)
+    chosen = load_recipe(recipe or checkpoint.recipe, settings)
+    check_strategy_was_asked_for(chosen, settings)
+
+    def batch_from(outputs: PoolOutputs) -> Batch:
+        previous = None
+        if prev is not None:
+            previous = previous_logits(open_checkpoint(prev), checkpoint, outputs, chosen, device)
+        return score_pool(checkpoint, outputs, previous, budget, chosen)
+
+    if pool is None and checkpoint.pool:
+        batch = batch_from(checkpoint.pool)
+        if not _any_changed(batch.images, checkpoint.pool):
+            return batch
+    return batch_from(outputs_on(checkpoint, pool_for(checkpoint, pool), chosen, device))
+
+
+def adapt(
+    cur: CheckpointSource,
+    labels: LabelSource | Sequence[LabelSource] = (),
+    out: str | Path | None = None,
+    *,
+    pool: PoolSource | None = None,
+    recipe: RecipeSource | None = None,
+    device: str = "auto",
+    force: bool = False,
+    **settings: object,
+) -> Checkpoint:
+    """Run one round with the labels so far and `labels`: CSV files, or {image ID: class name}."""
+    checkpoint = open_checkpoint(cur)
+    chosen = load_recipe(recipe or checkpoint.recipe, settings)
+    _check_out(out, force)
+    images = pool_for(checkpoint, pool)
+    sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
+
+    from lftl.adapting import adapt_round
+
+    source_images = _source_images(checkpoint, chosen, images) if chosen.beta_source else None
+    adapted = adapt_round(checkpoint, images, sources, chosen, device, source_images)
+    return _saved(adapted, out, force)
+
+
+def evaluate(
+    cur: CheckpointSource,
+    data: PoolSource | None = None,
+    *,
+    device: str = "auto",
+    **settings: object,
+) -> Evaluation:
+    """Accuracy on class folders or a `path label` list; by default, on the checkpoint's pool."""
+    checkpoint = open_checkpoint(cur)
+    if data is None and not checkpoint.pool:
+        raise LftlError("This checkpoint has no pool yet. Name labelled images with --data.")
+    pool, classes = pool_for(checkpoint, data), checkpoint.model.classes
+    truth = Truth(pool.location)
+    truth.of(pool.ids, classes)  # a wrong folder fails before the pass
+    outputs = outputs_on(checkpoint, pool, load_recipe(checkpoint.recipe, settings), device)
+    return measure(
+        predicted=loaded(outputs.logits).argmax(axis=1),
+        truth=truth.of(outputs.ids, classes),
+        queried=np.isin(outputs.digests, checkpoint.labels.digests),
+        classes=classes,
+    )
+
+
+def open_checkpoint(source: CheckpointSource) -> Checkpoint:
+    return source if isinstance(source, Checkpoint) else load_checkpoint(source)
+
+
+def pool_for(checkpoint: Checkpoint, pool: PoolSource | None) -> Pool:
+    """The given pool, or else the checkpoint's own as it is on disk now."""
+    if pool is not None:
+        return pool if isinstance(pool, Pool) else open_pool(pool)
+    if not checkpoint.pool or not checkpoint.pool.location:
+        raise LftlError("This checkpoint has no pool yet. Name the new images with --pool.")
+    if not Path(checkpoint.pool.location).exists():
+        raise LftlError(
+            f"The pool is no longer at {checkpoint.pool.location}. Say where it is now with --pool."
+        )
+    return open_pool(checkpoint.pool.location)
+
+
+def check_strategy_was_asked_for(recipe: Recipe, settings: Mapping[str, object]) -> None:
+    """A recipe or checkpoint may come from someone else, so it cannot name code to run."""
+    if ":" in recipe.strategy and "strategy" not in settings:
+        raise LftlError(
+            f"The recipe names the function {recipe.strategy} as its strategy. To run that code, "
+            f"pass --strategy {recipe.strategy} yourself."
+        )
+
+
+def _npy(source: CheckpointSource | None) -> Path | None:
+    is_npy = isinstance(source, str | Path) and Path(source).suffix.lower() == ".npy"
+    return Path(str(source)) if is_npy else None
+
+
+def _any_changed(images: Sequence[str], stored: PoolOutputs) -> bool:
+    """Whether a pick is gone or is another picture now. A pool out of reach is taken as stored."""
+    if not stored.location or not Path(stored.location).exists():
+        return False
+    wanted = set(images)
+    rows = [row for row, name in enumerate(stored.ids) if name in wanted]
+    files = [stored.root / stored.ids[row] for row in rows]
+    return not all(map(Path.is_file, files)) or bool(
+        (file_digests(files) != stored.digests[rows]).any()
+    )
+
+
+def _source_images(checkpoint: Checkpoint, recipe: Recipe, pool: Pool) -> "tuple[Pixels, Rows]":
+    from lftl.data.pixels import Pixels
+
+    if not recipe.source_data:
+        raise LftlError("This recipe also trains on source images. Add --set source_data=FOLDER.")
+    source = open_pool(recipe.source_data)
+    # An image in both would bring in a pool label that nobody asked for.
+    source = source.subset(np.flatnonzero(~np.isin(source.digests, pool.digests)))
+    pixels = Pixels(source, checkpoint.model.preprocessing)
+    if not len(pixels.pool):
+        raise LftlError(f"{recipe.source_data} holds no readable image from outside the pool.")
+    return pixels, Truth(recipe.source_data).of(pixels.pool.ids, checkpoint.model.classes)
+
+
+def _check_out(out: str | Path | None, force: bool) -> None:
+    if out is not None:
+        check_free(Path(out), force)
+
+
+def _saved(checkpoint: Checkpoint, out: str | Path | None, force: bool) -> Checkpoint:
+    if out is not None:
+        save_checkpoint(checkpoint, out, overwrite=force)
+    return checkpoint

@@ -1,0 +1,132 @@
+"""Choosing the next images to label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from lftl.arrays import Floats, Rows, find
+from lftl.budget import Budget, label_count
+from lftl.errors import LftlError
+from lftl.labelling import unlabelled_rows
+from lftl.outputs import contrast_rows, outputs_on, pool_of
+from lftl.sampling.candidates import Candidates
+from lftl.sampling.cas import as_logits
+from lftl.sampling.registry import pick
+from lftl.settings import Recipe
+from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.store.hdf5 import loaded
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Images to label, first pick first."""
+
+    images: Sequence[str]
+    scores: Sequence[float]
+    predicted: Sequence[str]
+
+
+def score_pool(
+    checkpoint: Checkpoint,
+    outputs: PoolOutputs,
+    previous: Floats | None,
+    budget: Budget | None,
+    recipe: Recipe,
+) -> Batch:
+    rows = unlabelled_rows(checkpoint.labels, pool_of(outputs))
+    if budget is None:
+        count = min(_usual_batch_size(checkpoint, recipe, len(outputs.ids)), len(rows))
+    else:
+        count = label_count(budget, len(outputs.ids))
+    candidates = candidates_at(rows, checkpoint, outputs, previous, recipe)
+    picks = pick(candidates, count)
+    return Batch(
+        images=[outputs.ids[row] for row in rows[picks.rows]],
+        scores=picks.scores.tolist(),
+        predicted=[checkpoint.model.classes[c] for c in candidates.logits[picks.rows].argmax(1)],
+    )
+
+
+def candidates_at(
+    rows: Rows,
+    checkpoint: Checkpoint,
+    outputs: PoolOutputs,
+    previous: Floats | None,
+    recipe: Recipe,
+) -> Candidates:
+    """`previous` is for the whole pool, and defaults to the parent's logits."""
+    if previous is None and outputs.parent_logits is not None:
+        previous = loaded(outputs.parent_logits)
+    previous = None if previous is None else previous[rows]
+    labelled = np.flatnonzero(np.isin(outputs.digests, checkpoint.labels.digests))
+    features = cache(lambda: loaded(outputs.features))
+    classifier = cache(lambda: loaded(checkpoint.model.classifier))
+    return Candidates(
+        logits=as_logits(loaded(outputs.logits)[rows], "stored logits"),
+        previous=previous,
+        features=lambda: features()[rows],
+        labelled_features=lambda: features()[labelled],
+        classify=lambda points: points @ classifier()[:, :-1].T + classifier()[:, -1],
+        recipe=recipe,
+    )
+
+
+def previous_logits(
+    prev: Checkpoint, cur: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
+) -> Floats | None:
+    """`prev`'s logits for the rows of `outputs`, or None if they are the parent's, which it has."""
+    if list(prev.model.classes) != list(cur.model.classes):
+        raise LftlError("--prev and --cur have different classes. Give two rounds of one model.")
+    if prev.model.id == cur.model.id:
+        raise LftlError("--prev and --cur are the same model. Give an earlier round as --prev.")
+    if any(entry.parent == cur.model.id for entry in prev.history):
+        raise LftlError("--prev was adapted from --cur. Swap them.")
+    if cur.history and cur.history[-1].parent == prev.model.id:
+        return None
+    earlier = prev.pool or outputs_on(prev, pool_of(outputs), recipe, device)
+    at = find(outputs.digests, earlier.digests)
+    if (at < 0).all():
+        raise LftlError(
+            f"--prev was adapted on another pool, {earlier.location}. "
+            "Give an earlier round on this pool, or leave --prev out."
+        )
+    return contrast_rows(loaded(outputs.logits), loaded(earlier.logits), at)
+
+
+def score_logits(cur: Path, prev: Path | None, budget: Budget | None, recipe: Recipe) -> Batch:
+    """Score `.npy` logits. Rows and classes go by number, and logits stand in for features."""
+    logits = _read_logits(cur)
+    if budget is None:
+        raise LftlError("Logits carry no batch size. Say how many rows to pick with --budget.")
+    candidates = Candidates(
+        logits=logits,
+        previous=_read_logits(prev) if prev else None,
+        features=lambda: logits.astype(np.float32),
+        labelled_features=lambda: logits[:0].astype(np.float32),
+        classify=lambda points: points,
+        recipe=recipe,
+    )
+    picks = pick(candidates, label_count(budget, len(logits)))
+    return Batch(
+        images=[str(row) for row in picks.rows],
+        scores=picks.scores.tolist(),
+        predicted=[str(index) for index in logits[picks.rows].argmax(axis=1)],
+    )
+
+
+def _read_logits(path: Path) -> Floats:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise LftlError(f"{path} cannot be read as a NumPy array of numbers: {error}") from None
+    return as_logits(array, f"logits in {path}")
+
+
+def _usual_batch_size(checkpoint: Checkpoint, recipe: Recipe, pool_size: int) -> int:
+    asked = [entry.asked for entry in checkpoint.history if entry.asked]
+    if asked:
+        return asked[-1]
+    return max(1, round(label_count(recipe.total_budget, pool_size) / recipe.rounds))

@@ -1,0 +1,105 @@
+"""The whole loop on a labelled pool, whose own labels play the labeller."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from lftl import rounds
+from lftl.budget import batch_sizes, label_count
+from lftl.data.pool import Pool
+from lftl.data.truth import Truth
+from lftl.errors import LftlError
+from lftl.labelling import unlabelled_rows
+from lftl.metrics import Evaluation
+from lftl.outputs import outputs_on, pool_of
+from lftl.recipe_files import RecipeSource, load_recipe
+from lftl.sampling.registry import find_strategy
+from lftl.settings import Recipe
+from lftl.store.checkpoint import Checkpoint
+from lftl.store.checkpoint_file import load_checkpoint
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    checkpoint: Checkpoint
+    seconds: float
+    evaluation: Evaluation
+
+    def as_dict(self) -> dict[str, object]:
+        labels = len(self.checkpoint.labels.ids)
+        head = {"round": self.checkpoint.round, "labels": labels, "seconds": self.seconds}
+        return head | vars(self.evaluation)
+
+
+def simulate(
+    cur: rounds.CheckpointSource,
+    pool: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    recipe: RecipeSource | None = None,
+    device: str = "auto",
+    **settings: object,
+) -> Iterator[RoundResult]:
+    """Yield the starting model's result, then each round's. Rounds already in `out` are kept.
+
+    The settings `total_budget` and `rounds` say how many labels are spent, over how many rounds.
+    """
+    started = time.perf_counter()
+    checkpoint = rounds.open_checkpoint(cur)
+    chosen = load_recipe(recipe or checkpoint.recipe, settings)
+    rounds.check_strategy_was_asked_for(chosen, settings)
+    find_strategy(chosen.strategy)
+    images = rounds.pool_for(checkpoint, pool)
+    truth, classes = Truth(images.location), checkpoint.model.classes
+    answers = {
+        i: classes[c] for i, c in zip(images.ids, truth.of(images.ids, classes), strict=True)
+    }
+    _batch_sizes(checkpoint, images, chosen)  # a bad budget fails before the first pass
+    checkpoint = replace(checkpoint, recipe=chosen)
+    images = pool_of(outputs_on(checkpoint, images, chosen, device))
+
+    def result(seconds: float | None = None) -> RoundResult:
+        evaluation = rounds.evaluate(checkpoint, images, device=device)
+        return RoundResult(checkpoint, seconds or time.perf_counter() - started, evaluation)
+
+    yield result()
+    for size in _batch_sizes(checkpoint, images, chosen):
+        started = time.perf_counter()
+        path = Path(out) / f"ckpt_r{checkpoint.round + 1}" if out else None
+        if path and path.exists():
+            checkpoint = _finished_round(path, checkpoint, images)
+            yield result(checkpoint.history[-1].seconds)
+            continue
+        batch = rounds.score(
+            checkpoint, pool=images, budget=size, device=device, strategy=chosen.strategy
+        )
+        labels = {image: answers[image] for image in batch.images}
+        checkpoint = rounds.adapt(checkpoint, labels, path, pool=images, device=device)
+        yield result()
+
+
+def _batch_sizes(checkpoint: Checkpoint, pool: Pool, recipe: Recipe) -> list[int]:
+    total = label_count(recipe.total_budget, len(pool))
+    left = len(unlabelled_rows(checkpoint.labels, pool))
+    if total > left:
+        raise LftlError(f"The budget is {total} labels, but only {left} images are unlabelled.")
+    return batch_sizes(total, recipe.rounds)
+
+
+def _finished_round(path: Path, parent: Checkpoint, pool: Pool) -> Checkpoint:
+    found = load_checkpoint(path)
+    differences = [
+        key for key, value in vars(parent.recipe).items() if vars(found.recipe)[key] != value
+    ]
+    if not found.pool or not np.array_equal(found.pool.digests, pool.digests):
+        differences.append("pool")
+    if not found.history or found.history[-1].parent != parent.model.id:
+        differences.append("starting model")
+    if differences:
+        raise LftlError(
+            f"{path} is from a run with another {', '.join(differences)}. Choose another --out."
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Training and inference, in torch."""

@@ -1,0 +1,70 @@
+"""A frozen trunk's outputs on a pool: computed once, then read from the cache."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lftl.arrays import Array, Digests, Rows
+from lftl.models.records import fingerprint, weights_of
+from lftl.store.cache import RowCache
+from lftl.training.inference import prepared, run_batches
+from lftl.training.inputs import ImageInputs
+from lftl.training.runtime import Runtime
+
+_RESIDENT_BYTES = 1 << 28
+
+
+class StoredActivations:
+    """Stands in for the images when only a tail is trained. Centre crops, so no augmentation."""
+
+    def __init__(self, trunk: nn.Module, images: ImageInputs, runtime: Runtime) -> None:
+        self._trunk, self._images, self._runtime = trunk, images, runtime
+        self._digests = images.pixels.pool.digests
+        self._cache = RowCache(
+            "activations",
+            fingerprint(weights_of(trunk)),
+            repr(trunk),
+            images.pixels.preprocessing,
+            runtime,
+        )
+        self._resident: Tensor | None = None
+        self._cache.add(self._compute_new())
+        first = self.batch(np.zeros(1, np.intp))
+        self.pass_batch_size = 4096 if first.ndim == 2 else 4 * images.pass_batch_size
+        if first.ndim == 2 and first.nbytes * len(self) <= _RESIDENT_BYTES:
+            self._resident = self.batch(np.arange(len(self)))
+
+    def __len__(self) -> int:
+        return len(self._digests)
+
+    def batch(self, rows: Rows, rng: np.random.Generator | None = None) -> Tensor:
+        if self._resident is not None:
+            return self._resident[self._runtime.tensor(rows)]
+        stored = self._cache.take(self._digests[rows], lambda at: self._compute(rows[at]))
+        tensor = self._runtime.tensor(stored).view(self._runtime.dtype)
+        return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
+
+    @cached_property
+    def _frozen(self) -> Callable[[Tensor], Tensor]:
+        return prepared(self._trunk, self._runtime)
+
+    def _compute_new(self) -> Iterator[tuple[Digests, Array]]:
+        new = np.flatnonzero(~self._cache.holds(self._digests))
+        if len(new):
+            for rows, output in run_batches(self._frozen, self._images, new, "Pool pass"):
+                yield self._digests[rows], self._as_array(output)
+                if self._cache.full:
+                    return
+
+    def _compute(self, rows: Rows) -> Array:
+        batches = run_batches(self._frozen, self._images, rows)
+        return np.concatenate([self._as_array(output) for _, output in batches])
+
+    def _as_array(self, output: Tensor) -> Array:
+        """Channels last, and 16-bit numbers as their bits, because HDF5 has no bfloat16."""
+        output = output.permute(0, 2, 3, 1) if output.ndim == 4 else output
+        output = output.to(self._runtime.dtype).contiguous().cpu()
+        return (output.view(torch.int16) if output.element_size() == 2 else output).numpy()

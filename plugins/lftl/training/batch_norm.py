@@ -1,0 +1,30 @@
+"""Re-estimating batch norm's statistics on new images."""
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from lftl.training.batches import shuffled_batches
+from lftl.training.inputs import Inputs
+from lftl.training.runtime import Runtime
+
+_SAMPLE = 256
+_BATCH = 64
+
+
+def renormalise(
+    network: nn.Module, inputs: Inputs, runtime: Runtime, rng: np.random.Generator
+) -> None:
+    momenta = {m: m.momentum for m in network.modules() if isinstance(m, _BatchNorm)}
+    if len(inputs) < 2 or not momenta:
+        return
+    network.eval()
+    for norm in momenta:
+        norm.reset_running_stats()
+        norm.train().momentum = None  # a plain average over the batches
+    with torch.no_grad(), runtime.autocast():
+        for rows in shuffled_batches(rng.permutation(len(inputs))[:_SAMPLE], _BATCH, rng):
+            network(inputs.batch(rows))
+    for norm, momentum in momenta.items():
+        norm.eval().momentum = momentum

@@ -1,0 +1,26 @@
+"""The terms of the objective."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """The mean entropy of the rows' softmax. The paper's L_ent."""
+    log_p = logits.log_softmax(dim=1)
+    return -(log_p.exp() * log_p).sum(dim=1).mean()
+
+
+def diverse_entropy(logits: Tensor) -> Tensor:
+    """Entropy minus the entropy of the batch's mean prediction. The authors' code's L_ent."""
+    return entropy(logits) - entropy(logits.log_softmax(dim=1).logsumexp(dim=0, keepdim=True))
+
+
+def persistence(features: Tensor, anchors: Tensor) -> Tensor:
+    """L_vpa: the mean entropy of the softmax over each feature's cosines to all anchors."""
+    return entropy(functional.normalize(features) @ functional.normalize(anchors).T)
+
+
+def mix(own: Tensor, other: Tensor, shares: Tensor) -> Tensor:
+    """Mixup of inputs or targets: each row keeps its share, and takes the rest from `other`."""
+    return torch.lerp(other, own, shares.to(own.dtype).view(-1, *[1] * (own.ndim - 1)))

@@ -1,0 +1,86 @@
+import csv
+import io
+import subprocess
+import sys
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image, ImageDraw
+
+from lftl.store.hdf5 import loaded
+from lftl_cli.main import main
+
+CLASSES = ["bar", "cross", "disc"]
+TINY = {
+    "backbone": "test_resnet",
+    "backbone_weights": "none",
+    "bottleneck": 16,
+    "resize": 36,
+    "crop": 32,
+    "source_epochs": 8,
+    "source_batch_size": 16,
+    "source_backbone_lr_scale": 1,
+    "steps": 4,
+    "batch_size": 8,
+}
+
+
+def draw_shapes(folder, per_class, seed, ink, paper):
+    rng = np.random.default_rng(seed)
+    for name in CLASSES:
+        (folder / name).mkdir(parents=True)
+        for _ in range(per_class):
+            image = Image.fromarray(np.uint8(rng.normal(paper, 8, (40, 40, 3)).clip(0, 255)))
+            draw, (x, y), r = ImageDraw.Draw(image), rng.integers(17, 24, 2), rng.integers(8, 13)
+            if name == "disc":
+                draw.ellipse((x - r, y - r, x + r, y + r), ink)
+            else:
+                draw.line((x - r, y, x + r, y), ink, 4)
+            if name == "cross":
+                draw.line((x, y - r, x, y + r), ink, 4)
+            image.save(folder / name / f"{rng.integers(16**8):08x}.png")
+    return folder
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
+
+
+def ok(*arguments):
+    result = cli(*arguments)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def refused(*arguments):
+    result = cli(*arguments)
+    assert result.exit_code != 0
+    assert result.stdout == ""
+    return result.stderr
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def answers_for(images):
+    return {image: image.split("/")[0] for image in images}
+
+
+def fill_in(text, path):
+    """Play the labeller on a batch from `lftl score`."""
+    header, *lines = text.splitlines()
+    path.write_text("\n".join([header, *(line + line.split("/")[0] for line in lines)]))
+    return path
+
+
+def same_weights(first, second):
+    a, b = loaded(first.model.weights), loaded(second.model.weights)
+    return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)

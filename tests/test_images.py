@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from lftl.data import pixels as pixels_module
+from lftl.data.decode import read_rgb
+from lftl.data.pixels import Pixels
+from lftl.data.pool import open_pool
+from lftl.preprocessing import Preprocessing
+from lftl.training.inputs import ImageInputs
+from lftl.training.runtime import choose_runtime
+
+RAMP = np.tile(np.linspace(0, 1, 16), (16, 1))
+GREY = np.uint8(np.rint(255 * RAMP))
+
+
+@pytest.mark.parametrize(
+    ("name", "image"),
+    [
+        ("grey.PNG", Image.fromarray(GREY)),
+        ("deep.png", Image.fromarray(np.uint16(65535 * RAMP))),
+        ("float.tiff", Image.fromarray(np.float32(RAMP))),
+        ("cmyk.TIF", Image.fromarray(GREY).convert("CMYK")),
+        ("palette.bmp", Image.fromarray(GREY).convert("P")),
+        ("ink.png", Image.fromarray(np.dstack([0 * GREY] * 3 + [255 - GREY]))),
+        ("lossy.webp", Image.fromarray(GREY).convert("RGB")),
+    ],
+)
+def test_every_mode_shows_the_same_picture(tmp_path, name, image):
+    image.save(tmp_path / name)
+    assert list(open_pool(tmp_path).ids) == [name]
+    difference = np.int16(read_rgb(tmp_path / name, 16)) - GREY[..., None]
+    assert np.abs(difference).max() <= (12 if "lossy" in name else 1)
+
+
+def test_exif_rotation(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(GREY).rotate(90).save(tmp_path / "a.jpg", exif=exif, quality=100)
+    assert np.abs(np.int16(read_rgb(tmp_path / "a.jpg", 16))[..., 0] - GREY).max() <= 2
+
+
+def test_batches_match_torchvision(pool):
+    preprocessing = Preprocessing(resize=37, crop=32)
+    images = Pixels(open_pool(pool), preprocessing)
+    steps = transforms.Compose(
+        [
+            transforms.Resize((37, 37)),
+            transforms.CenterCrop(32),
+            transforms.ToTensor(),
+            transforms.Normalize(preprocessing.mean, preprocessing.std),
+        ]
+    )
+    rows = np.array([5, 0, 5])
+    expected = torch.stack([steps(Image.open(images.pool.source(row))) for row in rows])
+    inputs = ImageInputs(images, choose_runtime("cpu", "float32"))
+    assert torch.allclose(inputs.batch(rows), expected, atol=1e-5)
+    augmented = inputs.batch(rows, np.random.default_rng(0))
+    assert not torch.equal(augmented[0], augmented[2])
+
+
+def test_each_image_is_decoded_once_until_it_changes(own_pool, cold_cache, monkeypatch):
+    decoded, real = [], pixels_module.model_pixels
+    monkeypatch.setattr(pixels_module, "model_pixels", lambda s, p: decoded.append(s) or real(s, p))
+    for _ in range(2):
+        Pixels(open_pool(own_pool), Preprocessing(8, 8)).take(np.arange(60))
+    assert len(decoded) == 60
+    Image.new("RGB", (5, 5), "red").save(decoded[0])
+    images = Pixels(open_pool(own_pool), Preprocessing(8, 8))
+    assert decoded[60:] == decoded[:1]
+    assert (images.take(np.arange(60)) == (255, 0, 0)).all(axis=(1, 2, 3)).sum() == 1

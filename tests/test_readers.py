@@ -1,0 +1,150 @@
+"""Label files, image lists and recipes, as people save them."""
+
+import io
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import rows_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lftl import LftlError
+from lftl.budget import batch_sizes, label_count
+from lftl.data.answers import read_answers
+from lftl.data.listing import list_images
+from lftl.data.pool import Pool, open_pool
+from lftl.data.tables import write_table
+from lftl.data.truth import Truth
+from lftl.recipe_files import load_recipe
+from lftl.settings import Recipe
+
+
+def answers(path, ids=("a/1.jpg", "b 2.jpg", "c.jpg"), classes=("cat", "sea_lion", "007")):
+    pool = Pool("", Path(), ids, np.arange(len(ids), dtype=np.uint64))
+    return read_answers([path], pool, classes).classes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,score,predicted,label\na/1.jpg,0.1,cat,cat\nb 2.jpg,0.2,cat,sea_lion\nc.jpg,1,,\n",
+        "\ufeffImage;Score;Label\r\na/1.jpg;0,1;CAT\r\n;;\r\nb 2.jpg;0,2;Sea Lion \r\n",
+        'Round 1\n\nlabel\timage\n"cat"\ta\\1.JPG\nsea_lion\tb 2.jpg\ncat\ta/1.jpg',
+        "sep=,\rimage, label\ra/1.jpg, cat\rimage, label\rb 2.jpg, sea_lion",
+    ],
+)
+def test_csv_forms(tmp_path, text):
+    (tmp_path / "l.csv").write_bytes(text.encode())
+    assert answers(tmp_path / "l.csv") == {0: 0, 1: 1}
+
+
+def test_a_spreadsheet_may_drop_leading_zeros(tmp_path):
+    (tmp_path / "l.csv").write_text("image,label\nc.jpg,7")
+    assert answers(tmp_path / "l.csv") == {2: 2}
+
+
+def test_every_bad_row_is_named(tmp_path):
+    (tmp_path / "l.csv").write_text("image,label\na/1.jpg,catt\nd.jpg,cat\nc.jpg,cat\nc.jpg,007\n")
+    with pytest.raises(LftlError) as error:
+        answers(tmp_path / "l.csv")
+    assert "line 2: unknown class 'catt' (did you mean 'cat'?)" in str(error.value)
+    assert "line 3: unknown image 'd.jpg' (did you mean 'c.jpg'?)" in str(error.value)
+    assert "line 5: 'c.jpg' is '007' here, but 'cat' at line 4" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"c.jpg,cat", "no header row"),
+        (b"", "no header row"),
+        ("image,label".encode("utf-16"), "UTF-8"),
+        (b"image,label\nc.jpg,,cat", "more cells"),
+        (b"image,label,label\nc.jpg,,cat", "two columns"),
+    ],
+)
+def test_unclear_csv(tmp_path, content, cause):
+    (tmp_path / "l.csv").write_bytes(content)
+    with pytest.raises(LftlError, match=cause):
+        answers(tmp_path / "l.csv")
+
+
+NAMES = st.text("aB7 ,;\"'=+-@é猫\udcff", min_size=1, max_size=6).filter(lambda t: t.strip("' "))
+
+
+@given(NAMES, NAMES)
+def test_any_name_round_trips_and_is_no_formula(tmp_path_factory, stem, label):
+    out, path = io.StringIO(), tmp_path_factory.mktemp("csv") / "l.csv"
+    write_table(out, ("image", "label"), [(f"{stem}.jpg", label)])
+    path.write_text(out.getvalue(), encoding="utf-8", errors="surrogateescape")
+    assert answers(path, ["x.jpg", f"{stem}.jpg"], ["x", label]) == {1: 1}
+    assert not any(cell.startswith(tuple("=+-@")) for cell in rows_of(out.getvalue())[0].values())
+
+
+@given(
+    st.text('image,label;\t"\n\r c.jpgcat:[]{}&*0', max_size=60),
+    st.sampled_from(["", "image,label\n"]),
+)
+def test_readers_answer_or_explain(tmp_path_factory, text, header):
+    path = tmp_path_factory.mktemp("any") / "file"
+    path.write_text(header + text)
+    for reader in (answers, list_images, load_recipe):
+        try:
+            assert reader(path) is not None
+        except LftlError as error:
+            assert str(path) in str(error)
+
+
+@pytest.mark.parametrize("line", ["{} {}", "{},{}", "./{}\t{}\r", '"{}";"{}"', "{root}/{} {}\n"])
+def test_lists(own_pool, line):
+    order = ["disc", "bar", "cross"]
+    folder = open_pool(own_pool)
+    lines = [line.format(i, order.index(i.split("/")[0]), root=own_pool) for i in folder.ids]
+    (own_pool / "list.txt").write_text("\n".join(["path label", *lines]))
+    assert open_pool(own_pool / "list.txt").ids == folder.ids
+    truth = Truth(own_pool / "list.txt")
+    assert truth.class_names() == order
+    by_folder = Truth(own_pool).of(folder.ids, sorted(order))
+    assert np.array_equal(truth.of(folder.ids, sorted(order)), by_folder)
+
+
+def test_a_lists_bare_numbers_are_positions(tmp_path):
+    for name in ("my a.jpg", "b.jpg"):
+        (tmp_path / name).touch()
+    (tmp_path / "list").write_text("my a.jpg 1\nb.jpg 0\n")
+    assert Truth(tmp_path / "list").of(["my a.jpg", "b.jpg"], ["z", "y"]).tolist() == [1, 0]
+
+
+def test_nested_folders_links_and_litter(tmp_path):
+    for name in ("a/b/c.JPG", "d.png", ".hidden/e.png", "._d.png", "__MACOSX/d.png", "m.h5"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    assert sorted(list_images(tmp_path).entries) == ["a/b/c.JPG", "d.png"]
+
+
+def test_recipe_file(tmp_path):
+    (tmp_path / "r.yaml").write_text("base: visda-c\nLR: 1e-4\nflip: no\n")
+    recipe = load_recipe(tmp_path / "r.yaml", {"seed": "3"})
+    assert (recipe.lr, recipe.flip, recipe.kappa, recipe.seed) == (1e-4, False, 500, 3)
+
+
+def test_all_recipe_errors_come_at_once(tmp_path):
+    (tmp_path / "r.yaml").write_text("alpah: 1\nkappa: 2.5\nlr: .nan\nentropy: high\n")
+    with pytest.raises(LftlError, match=r"(?s)'alpah'.*kappa is '2.5'.*lr is.*diverse, plain"):
+        load_recipe(tmp_path / "r.yaml")
+
+
+def test_the_settings_defaults_are_the_papers():
+    assert load_recipe("office31") == Recipe()
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text()
+    assert [setting.name for setting in fields(Recipe) if f"`{setting.name}`" not in page] == []
+
+
+def test_budgets():
+    assert [label_count(budget, 795) for budget in (50, "50", "5%", " .01 %")] == [50, 50, 40, 1]
+    assert batch_sizes(25, 10) == [3, 2] * 5
