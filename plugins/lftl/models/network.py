@@ -9,8 +9,7 @@ class WeightNormLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        # SHOT's Xavier initialisation never reaches these two, so they keep torch's default.
-        self.weight_v = nn.Parameter(nn.Linear(inputs, outputs).weight.detach())
+        self.weight_v = nn.Parameter(nn.init.xavier_normal_(torch.empty(outputs, inputs)))
         self.weight_g = nn.Parameter(self.weight_v.detach().norm(dim=1, keepdim=True))
         self.bias = nn.Parameter(torch.zeros(outputs))
 
