@@ -24,9 +24,9 @@ from lftl.data.truth import Truth
 from lftl.models.records import restore
 from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
-from lftl.training.adaptation import pool_pass
 from lftl.training.bank import AnchorBank
 from lftl.training.inputs import ImageInputs
+from lftl.training.passes import pool_pass
 from lftl.training.runtime import choose_runtime
 from lftl.training.vpa import Examples, VpaRound
 

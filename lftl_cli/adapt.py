@@ -13,6 +13,7 @@ from lftl_cli.terminal import say
 @options.out
 @options.strategy
 @options.recipe
+@options.guide
 @options.assignments
 @options.seed
 @options.device
@@ -24,6 +25,7 @@ def command(
     out: Path,
     strategy: str | None,
     recipe: str | None,
+    guide: str | None,
     assignments: tuple[str, ...],
     seed: int | None,
     device: str,
@@ -32,7 +34,7 @@ def command(
     """Adapt the model to the pool, with all labels so far."""
     from lftl import rounds
 
-    settings = options.settings(assignments, strategy=strategy, seed=seed)
+    settings = options.settings(assignments, guide=guide, strategy=strategy, seed=seed)
     adapted = rounds.adapt(
         cur, labels, out, pool=pool, recipe=recipe, device=device, force=force, **settings
     )

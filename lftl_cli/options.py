@@ -23,6 +23,9 @@ seed = click.option("--seed", type=int, help="Default: the recipe's.")
 strategy = click.option(
     "--strategy", metavar="NAME", help="How to pick: a name or package.module:function."
 )
+guide = click.option(
+    "--guide", metavar="NAME|FOLDER|none", help="A frozen model that informs picking and training."
+)
 device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 

@@ -26,6 +26,7 @@ def _listed(_context: click.Context, _option: click.Parameter, values: Sequence[
 @click.option("--recipe", "recipes", multiple=True, callback=_listed, metavar="NAME|FILE,...")
 @click.option("--strategy", "strategies", multiple=True, callback=_listed, metavar="NAME,...")
 @click.option("--seed", "seeds", multiple=True, callback=_listed, metavar="N,...")
+@options.guide
 @options.assignments
 @options.device
 @options.as_json
@@ -38,6 +39,7 @@ def command(
     recipes: list[str],
     strategies: list[str],
     seeds: list[str],
+    guide: str | None,
     assignments: tuple[str, ...],
     device: str,
     as_json: bool,
@@ -49,7 +51,7 @@ def command(
     from lftl.comparison import compare
     from lftl.simulation import simulate
 
-    settings = options.settings(assignments, total_budget=budget, rounds=rounds)
+    settings = options.settings(assignments, guide=guide, total_budget=budget, rounds=rounds)
     if max(len(recipes), len(strategies), len(seeds)) > 1:
         numbers = [click.INT.convert(seed, None, None) for seed in seeds]
         runs = compare(

@@ -13,6 +13,7 @@ from lftl_cli import options
 @click.option("--budget", metavar="N|N%", help="The batch's size. Default: the last round's.")
 @options.strategy
 @options.recipe
+@options.guide
 @options.assignments
 @options.seed
 @options.device
@@ -23,6 +24,7 @@ def command(
     budget: str | None,
     strategy: str | None,
     recipe: str | None,
+    guide: str | None,
     assignments: tuple[str, ...],
     seed: int | None,
     device: str,
@@ -34,7 +36,7 @@ def command(
     from lftl import rounds
     from lftl.data.tables import write_table
 
-    settings = options.settings(assignments, strategy=strategy, seed=seed)
+    settings = options.settings(assignments, guide=guide, strategy=strategy, seed=seed)
     batch = rounds.score(
         cur, prev=prev, pool=pool, budget=budget, recipe=recipe, device=device, **settings
     )

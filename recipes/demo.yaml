@@ -1,5 +1,6 @@
 # A small network on 32-pixel digits, trained from scratch.
-base: short
+base: default
+guide: none
 backbone: resnet10t
 backbone_weights: none
 bottleneck: 64
@@ -10,6 +11,6 @@ source_epochs: 4
 source_lr: 0.03
 source_backbone_lr_scale: 1
 total_budget: 50
-frozen: 0
-steps: 40
+depth: backbone
+steps: 60
 backbone_lr_scale: 1

@@ -1,9 +1,13 @@
 import os
 import shutil
 
+import huggingface_hub.constants
 import pytest
+import timm
+import torch
 from helpers import TINY, answers_for, draw_shapes
 from hypothesis import settings
+from timm.models._hub import save_for_hf
 
 from lftl import rounds
 
@@ -12,9 +16,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["LFTL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def private_cache_and_no_network(tmp_path_factory):
     os.environ["HF_HUB_OFFLINE"] = "1"
+    huggingface_hub.constants.HF_HUB_OFFLINE = True  # it has read the variable already
+    os.environ["LFTL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture
@@ -31,6 +36,14 @@ def source_images(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pool(tmp_path_factory):
     return draw_shapes(tmp_path_factory.mktemp("pool"), 20, 1, (160, 60, 220), (90, 140, 60))
+
+
+@pytest.fixture(scope="session")
+def guide(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guide")
+    torch.manual_seed(0)
+    save_for_hf(timm.create_model("test_resnet"), str(folder), safe_serialization=True)
+    return folder
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from lftl.recipe_files import built_in_recipes
 from lftl.simulation import simulate
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
-from lftl.training import adaptation
+from lftl.training import passes as passes_module
 
 
 def test_source_model_learns(r0, source_images):
@@ -33,13 +33,13 @@ def test_adapting_helps(r0, pool):
 
 
 @pytest.mark.parametrize("recipe", ["short", "default"])
-def test_shell_loop_equals_run(r0, pool, tmp_path, recipe):
+def test_shell_loop_equals_run(r0, pool, tmp_path, recipe, guide):
     def lftl(*arguments):
         return python(
             "-m", "lftl_cli", *arguments, env=os.environ | {"LFTL_CACHE": str(tmp_path / "c")}
         )
 
-    start = ("--cur", r0, "--pool", pool, "--recipe", recipe, "--set", "steps=4")
+    start = ("--cur", r0, "--pool", pool, "--recipe", recipe, "--set", "steps=4", "--guide", guide)
     ok("run", *start, "--budget", 10, "--rounds", 2, "--out", tmp_path / "run")
     first = fill_in(lftl("score", *start, "--budget", 5), tmp_path / "1.csv")
     lftl("adapt", *start, "--labels", first, "--out", tmp_path / "r1")
@@ -52,7 +52,7 @@ def test_shell_loop_equals_run(r0, pool, tmp_path, recipe):
 
 
 @pytest.mark.parametrize("recipe", ["short", "default"])
-def test_hiding_class_folders_changes_no_pick(r0, pool, tmp_path, recipe, cold_cache):
+def test_hiding_class_folders_changes_no_pick(r0, pool, tmp_path, recipe, guide, cold_cache):
     files = list(pool.glob("*/*.png"))
     (flat := tmp_path / "flat").mkdir()
     for file in files:
@@ -62,7 +62,7 @@ def test_hiding_class_folders_changes_no_pick(r0, pool, tmp_path, recipe, cold_c
     def loop(folder):
         checkpoint, picks = r0, []
         for _ in range(3):
-            options = {"pool": folder, "recipe": recipe, "steps": 4}
+            options = {"pool": folder, "recipe": recipe, "steps": 4, "guide": guide}
             images = rounds.score(checkpoint, budget=4, **options).images
             names = [image.split("/")[-1] for image in images]
             labels = {image: truth[name] for image, name in zip(images, names, strict=True)}
@@ -119,13 +119,13 @@ def test_bank_is_carried_through_checkpoints(r1):
 
 @pytest.mark.parametrize("recipe", ["office31", "visda-c", "short", "default"])
 @pytest.mark.parametrize(("images", "labels"), [(1, 0), (1, 1), (2, 1), (9, 1), (9, 0), (3, 3)])
-def test_tiny_batches_do_not_crash_batch_norm(r0, pool, tmp_path, recipe, images, labels):
+def test_tiny_batches_do_not_crash_batch_norm(r0, pool, tmp_path, recipe, images, labels, guide):
     files = sorted(pool.glob("bar/*"))[:images]
     for file in files:
         shutil.copy(file, tmp_path)
     answers = {file.name: "bar" for file in files[:labels]}
     adapted = rounds.adapt(
-        r0, answers, pool=tmp_path, recipe=recipe, epochs=1, steps=2, batch_size=2
+        r0, answers, pool=tmp_path, recipe=recipe, epochs=1, steps=2, batch_size=2, guide=guide
     )
     assert np.isfinite(adapted.pool.logits).all()
     assert len(adapted.anchors.ids) == labels
@@ -133,7 +133,9 @@ def test_tiny_batches_do_not_crash_batch_norm(r0, pool, tmp_path, recipe, images
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
 def test_every_recipe_runs_a_round(r1, source_images, recipe):
-    adapted = rounds.adapt(r1, recipe=recipe, epochs=1, steps=2, source_data=source_images)
+    adapted = rounds.adapt(
+        r1, recipe=recipe, epochs=1, steps=2, source_data=source_images, guide="none"
+    )
     assert not same_weights(adapted, load_checkpoint(r1))
 
 
@@ -153,8 +155,8 @@ def test_source_images_count_but_never_those_in_the_pool(r1, pool, source_images
 
 
 def test_one_model_passes_over_one_pool_once(r0, pool, cold_cache, monkeypatch):
-    passes, real = [], adaptation.pool_pass
-    monkeypatch.setattr(adaptation, "pool_pass", lambda *a: passes.append(1) or real(*a))
+    passes, real = [], passes_module.pool_pass
+    monkeypatch.setattr(passes_module, "pool_pass", lambda *a: passes.append(1) or real(*a))
     batch = rounds.score(r0, pool=pool, budget=3)
     rounds.evaluate(r0, pool)
     adapted = rounds.adapt(r0, answers_for(batch.images), pool=pool)

@@ -53,7 +53,9 @@ def test_the_tuned_pass_matches_the_plain_one(name, precision, tolerance):
 
 @pytest.mark.parametrize("name", BACKBONES[1:])
 def test_other_backbones_go_through_a_round(source_images, pool, name):
-    source = rounds.train_source(source_images, **TINY | {"backbone": name, "source_epochs": 1})
+    source = rounds.train_source(
+        source_images, recipe="short", **TINY | {"backbone": name, "source_epochs": 1}
+    )
     assert rounds.adapt(source, pool=pool).model.id != source.model.id
 
 

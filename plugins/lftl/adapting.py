@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from lftl.data.answers import LabelSource, read_answers
 from lftl.data.pixels import Pixels
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
-from lftl.labelling import locate, unlabelled_rows, with_answers
-from lftl.outputs import outputs_on
+from lftl.labelling import locate, training_labels, unlabelled_rows, with_answers
+from lftl.likeness import embedding_on
+from lftl.outputs import outputs_on, predictions_by_round
 from lftl.settings import Recipe
-from lftl.store.checkpoint import Anchors, Checkpoint, PoolOutputs, Round
+from lftl.store.checkpoint import Anchors, Checkpoint, Round
 from lftl.store.hdf5 import loaded
 
 
@@ -30,32 +32,49 @@ def adapt_round(
     pool = pixels.pool
     answers = read_answers(sources, pool, parent.model.classes)
     labels = with_answers(parent.labels, answers.classes, pool, parent.model.classes, number)
-    located = locate(labels.ids, labels.digests, pool)
-    rows, first = np.unique(located, return_index=True)
-    rows, classes = rows[rows >= 0], labels.classes[first[rows >= 0]]
+    rows, classes = training_labels(labels, pool)
     if not len(rows) and not recipe.learns_without_labels:
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
 
-    from lftl.training.adaptation import Lesson, adapt_model  # after the quick checks: it is slow
+    # After the quick checks, because it loads torch.
+    from lftl.training.adaptation import Lesson, Progress, adapt_model
 
-    parent_logits = loaded(outputs_on(parent, pool, recipe, device).logits)
-    lesson = Lesson(number, pixels, rows, classes, _bank(parent, pool, rows), source_images)
-    adapted = adapt_model(parent.model, lesson, recipe, device)
+    before = outputs_on(parent, pool, recipe, device)
+    past, propagates = predictions_by_round(before), recipe.pseudo_labels == "propagation"
+    start = Progress(
+        features=loaded(before.features),
+        logits=loaded(before.logits),
+        bank=_bank(parent, pool, rows),
+        embedding=embedding_on(parent, before, recipe, device) if propagates else None,
+        deep=any(entry.deep for entry in parent.history),
+    )
+    lesson = Lesson(number, pixels, rows, classes, past[:, 0], source_images)
+    model, end = adapt_model(parent.model, start, lesson, recipe, device)
     entry = Round(
         round=number,
         parent=parent.model.id,
         asked=int(np.isin(list(answers.asked), unlabelled_rows(parent.labels, pool)).sum()),
         labels=len(rows),
-        changed=int((adapted.logits.argmax(axis=1) != parent_logits.argmax(axis=1)).sum()),
+        changed=int((end.logits.argmax(axis=1) != past[:, -1]).sum()),
+        deep=end.deep,
         seconds=time.perf_counter() - started,
     )
-    tables = (adapted.features, adapted.logits, parent_logits)
+    after = replace(
+        before,
+        features=end.features,
+        logits=end.logits,
+        parent_logits=start.logits,
+        past_predictions=past,
+        embedding=end.embedding.own if end.embedding else None,
+        guide=end.embedding.guide if end.embedding else None,
+        consensus=end.consensus,
+    )
     return Checkpoint(
-        model=adapted.model,
+        model=model,
         recipe=recipe,
-        pool=PoolOutputs(pool.location, pool.root, pool.ids, pool.digests, *tables),
+        pool=after,
         labels=labels,
-        anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], adapted.bank),
+        anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], end.bank),
         history=[*parent.history, entry],
     )
 

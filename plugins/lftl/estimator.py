@@ -101,7 +101,7 @@ class VPAClassifier:
         unlabelled = unlabelled_rows(self.checkpoint_.labels, pool_of(outputs))
         rows, _, places = np.intersect1d(unlabelled, rows, return_indices=True)
         recipe = self._recipe.updated(settings)
-        return candidates_at(rows, self.checkpoint_, outputs, None, recipe), places
+        return candidates_at(rows, self.checkpoint_, outputs, None, recipe, self.device), places
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PARAMETERS}

@@ -33,6 +33,12 @@ def unlabelled_rows(labels: Labels, pool: Pool) -> Rows:
     return np.flatnonzero(unlabelled)
 
 
+def training_labels(labels: Labels, pool: Pool) -> tuple[Rows, Rows]:
+    """The pool rows that may be trained on with a label, ascending, and their classes."""
+    rows, first = np.unique(locate(labels.ids, labels.digests, pool), return_index=True)
+    return rows[rows >= 0], labels.classes[first[rows >= 0]]
+
+
 def with_answers(
     labels: Labels, answers: Mapping[int, int], pool: Pool, classes: Sequence[str], round: int
 ) -> Labels:

@@ -1,5 +1,7 @@
 """A model's outputs on a pool: from its checkpoint, else the cache, else one pass."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lftl.arrays import Floats, Rows, find
@@ -19,8 +21,7 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
     """Outputs for the readable images. Rows are matched by content, so they follow a rename."""
     model, stored = checkpoint.model, checkpoint.pool
     if stored and np.array_equal(stored.digests, pool.digests):
-        tables = (stored.features, stored.logits, stored.parent_logits)
-        return PoolOutputs(pool.location, pool.root, pool.ids, pool.digests, *tables)
+        return replace(stored, location=pool.location, root=pool.root, ids=pool.ids)
     cache = RowCache("outputs", model.id, model.preprocessing, recipe.precision, device)
     pool = _without_unreadable(checkpoint, pool, cache)
     at = _stored_rows(checkpoint, pool)
@@ -33,14 +34,23 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
             pool.digests[new], lambda rows: _run(checkpoint, pool.subset(new[rows]), recipe, device)
         )
         features[new], logits[new] = both[:, :-classes], both[:, -classes:]
-    parent_logits = None
-    if stored and stored.parent_logits is not None:
-        features[known] = loaded(stored.features)[at[known]]
-        logits[known] = loaded(stored.logits)[at[known]]
-        parent_logits = contrast_rows(logits, loaded(stored.parent_logits), at)
-    return PoolOutputs(
-        pool.location, pool.root, pool.ids, pool.digests, features, logits, parent_logits
+    outputs = PoolOutputs(pool.location, pool.root, pool.ids, pool.digests, features, logits)
+    if not stored or stored.parent_logits is None or stored.past_predictions is None:
+        return outputs
+    features[known] = loaded(stored.features)[at[known]]
+    logits[known] = loaded(stored.logits)[at[known]]
+    return replace(
+        outputs,
+        parent_logits=contrast_rows(logits, loaded(stored.parent_logits), at),
+        past_predictions=np.where(known[:, None], loaded(stored.past_predictions)[at], -1),
     )
+
+
+def predictions_by_round(outputs: PoolOutputs) -> Rows:
+    """(N, rounds + 1): each model's class for each image, the source model first."""
+    latest = loaded(outputs.logits).argmax(axis=1).astype(np.int32)[:, None]
+    past = outputs.past_predictions
+    return latest if past is None else np.hstack([loaded(past), latest])
 
 
 def contrast_rows(logits: Floats, earlier: Floats, at: Rows) -> Floats:
@@ -67,7 +77,7 @@ def _without_unreadable(checkpoint: Checkpoint, pool: Pool, cache: RowCache) -> 
 
 def _run(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Floats:
     from lftl.data.pixels import Pixels
-    from lftl.training.adaptation import pool_pass
+    from lftl.training.passes import pool_pass
 
     pixels = Pixels(pool, checkpoint.model.preprocessing)
     both = np.hstack(pool_pass(checkpoint.model, pixels, recipe, device))

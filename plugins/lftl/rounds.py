@@ -79,7 +79,7 @@ def score(
         previous = None
         if prev is not None:
             previous = previous_logits(open_checkpoint(prev), checkpoint, outputs, chosen, device)
-        return score_pool(checkpoint, outputs, previous, budget, chosen)
+        return score_pool(checkpoint, outputs, previous, budget, chosen, device)
 
     if pool is None and checkpoint.pool:
         batch = batch_from(checkpoint.pool)

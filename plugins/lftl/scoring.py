@@ -10,9 +10,11 @@ import numpy as np
 from lftl.arrays import Floats, Rows, find
 from lftl.budget import Budget, label_count
 from lftl.errors import LftlError
-from lftl.labelling import unlabelled_rows
+from lftl.labelling import training_labels, unlabelled_rows
+from lftl.likeness import embedding_on, same_guide
+from lftl.neighbours.embedding import Embedding
 from lftl.outputs import contrast_rows, outputs_on, pool_of
-from lftl.sampling.candidates import Candidates
+from lftl.sampling.candidates import Candidates, Neighbourhood
 from lftl.sampling.cas import as_logits
 from lftl.sampling.registry import pick
 from lftl.settings import Recipe
@@ -35,13 +37,14 @@ def score_pool(
     previous: Floats | None,
     budget: Budget | None,
     recipe: Recipe,
+    device: str,
 ) -> Batch:
     rows = unlabelled_rows(checkpoint.labels, pool_of(outputs))
     if budget is None:
         count = min(_usual_batch_size(checkpoint, recipe, len(outputs.ids)), len(rows))
     else:
         count = label_count(budget, len(outputs.ids))
-    candidates = candidates_at(rows, checkpoint, outputs, previous, recipe)
+    candidates = candidates_at(rows, checkpoint, outputs, previous, recipe, device)
     picks = pick(candidates, count)
     return Batch(
         images=[outputs.ids[row] for row in rows[picks.rows]],
@@ -56,6 +59,7 @@ def candidates_at(
     outputs: PoolOutputs,
     previous: Floats | None,
     recipe: Recipe,
+    device: str,
 ) -> Candidates:
     """`previous` is for the whole pool, and defaults to the parent's logits."""
     if previous is None and outputs.parent_logits is not None:
@@ -64,6 +68,12 @@ def candidates_at(
     labelled = np.flatnonzero(np.isin(outputs.digests, checkpoint.labels.digests))
     features = cache(lambda: loaded(outputs.features))
     classifier = cache(lambda: loaded(checkpoint.model.classifier))
+
+    def neighbourhood() -> Neighbourhood:
+        embedding = embedding_on(checkpoint, outputs, recipe, device)
+        points, consensus = embedding.points(), _consensus(checkpoint, outputs, embedding, recipe)
+        return Neighbourhood(points[rows], points[labelled], consensus[rows])
+
     return Candidates(
         logits=as_logits(loaded(outputs.logits)[rows], "stored logits"),
         previous=previous,
@@ -71,7 +81,19 @@ def candidates_at(
         labelled_features=lambda: features()[labelled],
         classify=lambda points: points @ classifier()[:, :-1].T + classifier()[:, -1],
         recipe=recipe,
+        stored_neighbourhood=neighbourhood,
     )
+
+
+def _consensus(
+    checkpoint: Checkpoint, outputs: PoolOutputs, embedding: Embedding, recipe: Recipe
+) -> Floats:
+    if outputs.consensus is not None and same_guide(checkpoint.recipe, recipe):
+        return loaded(outputs.consensus)
+    from lftl.neighbours.consensus import Consensus  # loads SciPy
+
+    consensus = Consensus(embedding, *training_labels(checkpoint.labels, pool_of(outputs)))
+    return consensus(loaded(outputs.logits)).targets
 
 
 def previous_logits(

@@ -52,11 +52,16 @@ class Recipe:
     kappa: int = _between(100, 1)
     cas_space: str = _one_of("log", "probability")
 
+    # The guide
+    guide: str = "none"
+    guide_size: int = _between(168, 28, 1024)
+
     # Adapting
+    depth: str = _one_of("backbone", "head", "auto")
     frozen: float = _between(0.0, 0, 1)
     freeze_classifier: bool = False
     renormalise: bool = False
-    schedule: str = _one_of("pool", "sample", "steps")
+    schedule: str = _one_of("pool", "sample", "steps", "auto")
     epochs: int = _between(15, 1)
     steps: int = _between(78, 1)
     batch_size: int = _between(64, 2, 4096)
@@ -69,8 +74,13 @@ class Recipe:
     beta_ent: float = _between(0.9, 0)
     entropy: str = _one_of("diverse", "plain")
     mixup_alpha: float = _between(0.75, 0)
-    pseudo_labels: str = _one_of("none", "centroids")
+    pseudo_labels: str = _one_of("none", "centroids", "propagation")
     beta_pseudo: float = _between(0.3, 0)
+    smoothing: float = _between(0.0, 0, 1)
+    distortion: float = _between(0.0, 0, 3)
+    head_epochs: int = _between(0, 0)
+    warm_up_epochs: int = _between(0, 0)
+    head_lr: float = _between(0.03, 0)
     source_data: str = ""
     beta_source: float = _between(0.0, 0)
 
@@ -115,7 +125,7 @@ def _parse(setting: Field[Any], text: str) -> Any:
             label_count(text, 1)
         except ValueError:
             raise ValueError("a count such as 50 or a share such as 5%") from None
-    return text
+    return "none" if text.lower() in ("none", "null", "~") else text
 
 
 def _choice(text: str, choices: tuple[str, ...]) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -58,11 +58,10 @@ def simulate(
         i: classes[c] for i, c in zip(images.ids, truth.of(images.ids, classes), strict=True)
     }
     _batch_sizes(checkpoint, images, chosen)  # a bad budget fails before the first pass
-    checkpoint = replace(checkpoint, recipe=chosen)
     images = pool_of(outputs_on(checkpoint, images, chosen, device))
 
     def result(seconds: float | None = None) -> RoundResult:
-        evaluation = rounds.evaluate(checkpoint, images, device=device)
+        evaluation = rounds.evaluate(checkpoint, images, device=device, precision=chosen.precision)
         return RoundResult(checkpoint, seconds or time.perf_counter() - started, evaluation)
 
     yield result()
@@ -70,14 +69,21 @@ def simulate(
         started = time.perf_counter()
         path = Path(out) / f"ckpt_r{checkpoint.round + 1}" if out else None
         if path and path.exists():
-            checkpoint = _finished_round(path, checkpoint, images)
+            checkpoint = _finished_round(path, checkpoint, images, chosen)
             yield result(checkpoint.history[-1].seconds)
             continue
         batch = rounds.score(
-            checkpoint, pool=images, budget=size, device=device, strategy=chosen.strategy
+            checkpoint,
+            pool=images,
+            budget=size,
+            recipe=chosen,
+            device=device,
+            strategy=chosen.strategy,
         )
         labels = {image: answers[image] for image in batch.images}
-        checkpoint = rounds.adapt(checkpoint, labels, path, pool=images, device=device)
+        checkpoint = rounds.adapt(
+            checkpoint, labels, path, pool=images, recipe=chosen, device=device
+        )
         yield result()
 
 
@@ -89,11 +95,9 @@ def _batch_sizes(checkpoint: Checkpoint, pool: Pool, recipe: Recipe) -> list[int
     return batch_sizes(total, recipe.rounds)
 
 
-def _finished_round(path: Path, parent: Checkpoint, pool: Pool) -> Checkpoint:
+def _finished_round(path: Path, parent: Checkpoint, pool: Pool, recipe: Recipe) -> Checkpoint:
     found = load_checkpoint(path)
-    differences = [
-        key for key, value in vars(parent.recipe).items() if vars(found.recipe)[key] != value
-    ]
+    differences = [key for key, value in vars(recipe).items() if vars(found.recipe)[key] != value]
     if not found.pool or not np.array_equal(found.pool.digests, pool.digests):
         differences.append("pool")
     if not found.history or found.history[-1].parent != parent.model.id:

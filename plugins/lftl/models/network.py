@@ -36,6 +36,10 @@ class Network(nn.Module):
             features = self.neck(pooled.float())
             return features, self.classifier(features)
 
+    def head(self) -> "Network":
+        """The part that follows the backbone."""
+        return self.with_backbone(nn.Identity())
+
     def with_backbone(self, backbone: nn.Module) -> "Network":
         """A network that shares this one's neck and classifier."""
         return Network(backbone, self.neck, self.classifier)

@@ -14,7 +14,7 @@ def split(network: Network, frozen: float) -> tuple[nn.Module | None, Network]:
     if frozen == 0:
         return None, network
     if frozen == 1:
-        return network.backbone, network.with_backbone(nn.Identity())
+        return network.backbone, network.head()
     backbone = nn.Sequential(network.backbone).eval()  # leaves optional arguments at their defaults
     try:
         nodes = list(_BlockTracer().trace(backbone).nodes)

@@ -6,8 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows
+from lftl.arrays import Floats, Rows, unit_rows
 from lftl.settings import Recipe
+
+
+class Neighbourhood(NamedTuple):
+    """Unit rows to compare by cosine, and the neighbours' class probabilities if there are any."""
+
+    points: Floats  # (N, E)
+    labelled_points: Floats  # (M, E)
+    consensus: Floats | None = None  # (N, C)
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,16 @@ class Candidates:
     labelled_features: Callable[[], Floats]  # (M, D)
     classify: Callable[[Floats], Floats]  # logits for any features
     recipe: Recipe
+    stored_neighbourhood: Callable[[], Neighbourhood] | None = None
+
+    def neighbourhood(self) -> Neighbourhood:
+        if self.stored_neighbourhood:
+            return self.stored_neighbourhood()
+        features = self.features()
+        centre = features.mean(axis=0)
+        return Neighbourhood(
+            unit_rows(features - centre), unit_rows(self.labelled_features() - centre)
+        )
 
     def __len__(self) -> int:
         return len(self.logits)

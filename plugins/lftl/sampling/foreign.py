@@ -56,5 +56,7 @@ def _as_picks(name: str, result: Any, count: int, pool_size: int) -> Picks:
             f"The strategy {name} must return {count} different row numbers below {pool_size}, "
             f"alone or with their scores, but returned {rows[:10].tolist()}."
         )
-    scored = np.asarray(metrics).shape == (count,)  # older strategies return the rows' features instead
+    scored = np.asarray(metrics).shape == (
+        count,
+    )  # older strategies return the rows' features instead
     return Picks(rows.astype(np.intp), np.asarray(metrics if scored else range(count), np.float32))

@@ -42,6 +42,10 @@ class PoolOutputs:
     features: Floats | Stored[Floats]
     logits: Floats | Stored[Floats]
     parent_logits: Floats | Stored[Floats] | None = None
+    past_predictions: Rows | Stored[Rows] | None = None  # (N, rounds); -1 before an image came
+    embedding: Floats | Stored[Floats] | None = None
+    guide: Floats | Stored[Floats] | None = None
+    consensus: Floats | Stored[Floats] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Round:
     asked: int  # the batch's size, answered or not
     labels: int  # trained on, in total
     changed: int  # pool predictions that the round changed
+    deep: bool  # whether this round or an earlier one trained the backbone
     seconds: float
 
 

@@ -96,13 +96,14 @@ def _read(file: h5py.File, path: Path) -> Checkpoint:
     labels = Labels(**_read_table(file, "labels", "classes", "rounds"))
     if not np.isin(labels.classes, np.arange(len(model.classes))).all():
         raise ValueError("a label is not one of the classes")
+    history = [Round(**entry) for entry in hdf5.read_json(file, "history")]
     return Checkpoint(
         model=model,
         recipe=Recipe().updated(hdf5.read_json(file, "recipe"), f"The recipe in {path}"),
-        pool=_read_pool(file, path, model) if "pool" in file else None,
+        pool=_read_pool(file, path, model, len(history)) if "pool" in file else None,
         labels=labels,
         anchors=Anchors(**_read_table(file, "anchors", "features")),
-        history=[Round(**entry) for entry in hdf5.read_json(file, "history")],
+        history=history,
     )
 
 
@@ -115,18 +116,22 @@ def _read_table(file: h5py.File, name: str, *columns: str) -> dict[str, Any]:
     return table
 
 
-def _read_pool(file: h5py.File, path: Path, model: Model) -> PoolOutputs:
+def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOutputs:
     table, place = _read_table(file, "pool"), hdf5.read_json(file, "pool/place")
     classes, inputs = hdf5.member(file, "classifier").shape
     if classes != len(model.classes):
         raise ValueError("the classifier does not have a row for each class")
-    for column, width in (
-        ("features", inputs - 1),
-        ("logits", classes),
-        ("parent_logits", classes),
-    ):
+    widths = {
+        "features": inputs - 1,
+        "logits": classes,
+        "parent_logits": classes,
+        "past_predictions": rounds,
+    }
+    optional = {"embedding": None, "guide": None, "consensus": classes}
+    widths |= {column: width for column, width in optional.items() if column in file["pool"]}
+    for column, width in widths.items():
         shape = hdf5.member(file, f"pool/{column}").shape
-        if shape != (len(table["ids"]), width):
+        if shape != (len(table["ids"]), width or shape[-1]):
             raise ValueError(f"pool/{column} has the wrong shape, {shape}")
         table[column] = Stored(path, model.id, f"pool/{column}")
     return PoolOutputs(place["location"], Path(place["root"]), **table)

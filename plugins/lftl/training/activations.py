@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lftl.arrays import Array, Digests, Rows
+from lftl.arrays import Array, Digests, Floats, Rows
 from lftl.models.records import fingerprint, weights_of
+from lftl.neighbours.embedding import whiten
 from lftl.store.cache import RowCache
 from lftl.training.inference import prepared, run_batches
 from lftl.training.inputs import ImageInputs
@@ -46,6 +47,10 @@ class StoredActivations:
         stored = self._cache.take(self._digests[rows], lambda at: self._compute(rows[at]))
         tensor = self._runtime.tensor(stored).view(self._runtime.dtype)
         return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
+
+    def embedding(self) -> Floats:
+        """For a trunk that is the whole backbone."""
+        return whiten(lambda rows: self.batch(rows).float().cpu().numpy(), len(self))
 
     @cached_property
     def _frozen(self) -> Callable[[Tensor], Tensor]:

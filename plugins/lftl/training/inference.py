@@ -45,7 +45,7 @@ def infer(
     """(features, logits) of the rows, in eval mode."""
     backbone, head = (
         prepared(network.backbone, runtime),
-        network.with_backbone(nn.Identity()).eval(),
+        network.head().eval(),
     )
     classes, width = network.classifier.weight.shape
     features = np.empty((len(rows), width), np.float32)

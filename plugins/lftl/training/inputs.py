@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lftl.arrays import Rows
 from lftl.data.pixels import Pixels
@@ -21,7 +22,10 @@ class Inputs(Protocol):
 
 
 class ImageInputs:
-    def __init__(self, pixels: Pixels, runtime: Runtime, flip: bool = True) -> None:
+    def __init__(
+        self, pixels: Pixels, runtime: Runtime, flip: bool = True, distortion: float = 0
+    ) -> None:
+        self._distortion = distortion
         self.pixels, self._runtime, self._flip = pixels, runtime, flip
         preprocessing = pixels.preprocessing
         # A CPU is fastest while a batch's activations fit its cache; a GPU needs to be filled.
@@ -53,4 +57,19 @@ class ImageInputs:
             [crop.flip(1) if flip else crop for crop, flip in zip(crops, flips, strict=True)]
         ).flatten(2)
         normalised = torch.addcmul(self._shift, lines.float(), self._scale)
-        return normalised.to(self._runtime.dtype).view(count, side, side, 3).permute(0, 3, 1, 2)
+        batch = normalised.view(count, side, side, 3).permute(0, 3, 1, 2)
+        if rng is not None and self._distortion:
+            batch = self._distorted(batch, rng)
+        return batch.to(self._runtime.dtype, memory_format=torch.channels_last)
+
+    def _distorted(self, batch: Tensor, rng: np.random.Generator) -> Tensor:
+        """Turned, stretched and shifted at random. At 1: up to 17 degrees, 28% and 5%."""
+        turn, width, height, right, down = self._distortion * rng.uniform(-1, 1, (5, len(batch)))
+        cos, sin = np.cos(0.3 * turn), np.sin(0.3 * turn)
+        rows = [
+            [np.exp(width / 4) * cos, -sin, right / 10],
+            [sin, np.exp(height / 4) * cos, down / 10],
+        ]
+        maps = self._runtime.tensor(np.array(rows, np.float32).transpose(2, 0, 1))
+        grid = functional.affine_grid(maps, list(batch.shape), align_corners=False)
+        return functional.grid_sample(batch, grid, padding_mode="border", align_corners=False)

@@ -1,7 +1,8 @@
 """One round of Visual Persistence-guided Adaptation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from lftl import progress
-from lftl.arrays import Rows
+from lftl.arrays import Floats, Rows
 from lftl.models.network import Network
+from lftl.neighbours.consensus import Beliefs
 from lftl.settings import Recipe
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
@@ -18,8 +20,9 @@ from lftl.training.batches import endless_batches, epoch_lengths, shuffled_batch
 from lftl.training.inference import infer, run_batches
 from lftl.training.inputs import Inputs
 from lftl.training.optimiser import Optimiser
-from lftl.training.pseudo_labels import centroid_targets
 from lftl.training.runtime import Runtime
+
+Teacher = Callable[[Floats, Floats], Beliefs]  # from the pool's features and logits
 
 
 @dataclass(frozen=True)
@@ -50,15 +53,17 @@ class VpaRound:
             self.network, recipe.lr, recipe.backbone_lr_scale, recipe, self.runtime
         )
         self._unlabelled = np.setdiff1d(np.arange(len(inputs)), self.labelled.rows)
-        self._pseudo_targets: Tensor | None = None
+        self._beliefs: tuple[Tensor, ...] = ()
 
-    def train(self) -> None:
+    def train(self, teacher: Teacher | None = None, beliefs: Beliefs | None = None) -> None:
+        """The teacher is asked before each epoch. `beliefs`, if given, serve for the first."""
         lengths = epoch_lengths(self.recipe, len(self.labelled.rows), len(self._unlabelled))
         batches, done = self._batches(), 0
         with progress.task("Adapting", sum(lengths)) as advance:
             for length in lengths:
                 self._refresh_bank()
-                self._refresh_pseudo_targets()
+                if teacher:
+                    self._believe(beliefs if beliefs and not done else teacher(*self._outputs()))
                 seen = []
                 for _ in range(length):
                     done += 1
@@ -86,9 +91,11 @@ class VpaRound:
         if "labelled" in outputs:
             features, logits = outputs["labelled"]
             self.bank.update(self.runtime.tensor(anchors), features)
-            terms.append(self._cross_entropy(logits, pool.classes[anchors]))
+            terms.append(self._cross_entropy(logits, self.runtime.tensor(pool.classes[anchors])))
         if self.source:
-            loss = self._cross_entropy(outputs["source"][1], self.source.classes[source])
+            loss = self._cross_entropy(
+                outputs["source"][1], self.runtime.tensor(self.source.classes[source])
+            )
             terms.append(recipe.beta_source * loss)
         if "unlabelled" in outputs:
             terms += self._unlabelled_terms(unlabelled, *outputs["unlabelled"])
@@ -114,18 +121,22 @@ class VpaRound:
             # One image has no batch statistics, so it is normalised with the running ones.
             return [self.network.train(len(batch) > 1)(batch) for batch in batches]
 
-    def _cross_entropy(self, logits: Tensor, classes: Rows) -> Tensor:
-        return functional.cross_entropy(logits, self.runtime.tensor(classes))
+    def _cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.smoothing)
 
     def _unlabelled_terms(self, rows: Rows, features: Tensor, logits: Tensor) -> list[Tensor]:
-        recipe = self.recipe
+        recipe, terms = self.recipe, []
         entropy = losses.diverse_entropy if recipe.entropy == "diverse" else losses.entropy
-        terms = [recipe.beta_ent * entropy(logits)]
+        if self._beliefs:
+            targets, prior = self._beliefs
+            terms.append(
+                recipe.beta_pseudo * self._cross_entropy(logits, targets[self.runtime.tensor(rows)])
+            )
+            if recipe.entropy == "diverse":
+                entropy = partial(losses.prior_entropy, prior=prior)
+        terms.append(recipe.beta_ent * entropy(logits))
         if recipe.beta_vpa and len(self.labelled.rows):
             terms.append(recipe.beta_vpa * losses.persistence(features, self.bank.features))
-        if self._pseudo_targets is not None:
-            targets = self._pseudo_targets[self.runtime.tensor(rows)]
-            terms.append(recipe.beta_pseudo * functional.cross_entropy(logits, targets))
         return terms
 
     def _refresh_bank(self) -> None:
@@ -137,11 +148,12 @@ class VpaRound:
             anchors = self.runtime.tensor(np.arange(len(examples.rows)))
             self.bank.update(anchors, torch.cat(features))
 
-    def _refresh_pseudo_targets(self) -> None:
-        if self.recipe.pseudo_labels != "none":
-            inputs = self.labelled.inputs
-            outputs = infer(self.network, inputs, np.arange(len(inputs)), self.runtime)
-            self._pseudo_targets = self.runtime.tensor(centroid_targets(*outputs))
+    def _outputs(self) -> tuple[Floats, Floats]:
+        inputs = self.labelled.inputs
+        return infer(self.network, inputs, np.arange(len(inputs)), self.runtime)
+
+    def _believe(self, beliefs: Beliefs) -> None:
+        self._beliefs = tuple(map(self.runtime.tensor, beliefs))
 
     def _mixup_pass(self, anchors: Rows) -> None:
         examples, rng, alpha = self.labelled, self.rng, self.recipe.mixup_alpha

@@ -1,0 +1,36 @@
+"""The default recipe's accuracy, time and harmlessness. Run it again to resume.
+
+python benchmarks/label_efficiency DATA runs/bench [PART ...]
+
+DATA holds office31/{amazon,dslr,webcam} and pacs/{photo,sketch,sketch-test}, as class folders.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import accuracy
+import harm
+from bench import Bench
+
+PARTS = {
+    "office": accuracy.office,
+    "sketch": accuracy.sketch,
+    "time": accuracy.office_time,
+    "harm": harm.no_harm,
+    "peer": accuracy.peer,
+    "ablation": accuracy.ablation,
+    "paper": accuracy.paper_recipes,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path)
+parser.add_argument("out", type=Path)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+parser.add_argument("--seeds", type=int, default=3)
+arguments = parser.parse_args()
+warnings.filterwarnings("ignore", module="sklearn")
+arguments.out.mkdir(parents=True, exist_ok=True)
+bench = Bench(arguments.data.resolve(), arguments.out.resolve(), arguments.seeds)
+for part in [PARTS[name] for name in arguments.parts or PARTS]:
+    part(bench)

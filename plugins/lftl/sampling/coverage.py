@@ -1,0 +1,77 @@
+"""Coverage weighted by CAS: each pick stands for as many doubtful samples as it can.
+
+After uncertainty herding (arXiv 2412.20644).
+"""
+
+import numpy as np
+
+from lftl.arrays import Floats, Rows, blocks
+from lftl.sampling.candidates import Candidates, Picks, highest
+from lftl.sampling.cas import cas_scores
+
+_TEMPERATURE = 0.25
+_SHORTLIST = 4096  # the largest side of any matrix here
+_PICKS_PER_SHORTLIST = 512
+_RECHECKED = 16
+
+
+def coverage(candidates: Candidates, count: int) -> Picks:
+    """The score of a pick is the weight of doubt that it newly covers."""
+    points, covering, consensus = candidates.neighbourhood()
+    doubt, rng = _doubt(candidates, consensus), candidates.rng()
+    free, rows, gains = np.arange(len(points)), list[int](), list[float]()
+    while len(rows) < count:
+        places, weights = _shortlist(doubt[free], rng)
+        shortlist = free[places]
+        wanted = min(count - len(rows), _PICKS_PER_SHORTLIST)
+        picked = _greedy(points[shortlist], weights, np.vstack([covering, points[rows]]), wanted)
+        rows += shortlist[picked.rows].tolist()
+        gains += picked.scores.tolist()
+        free = np.delete(free, places[picked.rows])
+    return Picks(np.array(rows, np.intp), np.array(gains, np.float32))
+
+
+def _doubt(candidates: Candidates, consensus: Floats | None) -> Floats:
+    """From 0 for the surest sample upwards. Disagreeing with the neighbours is also doubt."""
+    now, before, recipe = candidates.logits, candidates.previous, candidates.recipe
+    if consensus is not None:
+        agreed = np.log(consensus + 1e-9)
+        now, before = (now + agreed) / 2, None if before is None else (before + agreed) / 2
+    settings = {"alpha": recipe.alpha, "lam": recipe.lam, "kappa": recipe.kappa}
+    scores = cas_scores(now, before, **settings, in_probabilities=True)
+    return (1 + recipe.lam - scores).clip(min=1e-6)
+
+
+def _shortlist(weights: Floats, rng: np.random.Generator) -> tuple[Rows, Floats]:
+    """Priority sampling: rows, and weights whose sums estimate those of the whole pool."""
+    if len(weights) <= _SHORTLIST:
+        return np.arange(len(weights)), weights
+    rows, priorities = highest(weights / (1 - rng.random(len(weights))), _SHORTLIST + 1)
+    return rows[:-1], np.maximum(weights[rows[:-1]], priorities[-1]).astype(np.float32)
+
+
+def _likeness(first: Floats, second: Floats) -> Floats:
+    kernel = (first / _TEMPERATURE) @ second.T
+    kernel -= 1 / _TEMPERATURE
+    return np.exp(kernel, out=kernel)
+
+
+def _greedy(points: Floats, weights: Floats, covering: Floats, count: int) -> Picks:
+    kernel, covered = _likeness(points, points), np.zeros(len(points), np.float32)
+    for block in blocks(len(covering), 1024):
+        covered = np.maximum(covered, _likeness(covering[block], points).max(axis=0))
+
+    def gains_of(rows: Rows | slice) -> Floats:
+        return (kernel[rows] - covered).clip(min=0) @ weights
+
+    gains = np.concatenate([gains_of(block) for block in blocks(len(points), 64)])
+    rows, scores = list[int](), list[float]()
+    while len(rows) < count:
+        # Gains only fall, so a stale one is an upper bound and just the leaders need rechecking.
+        leaders = highest(gains, min(_RECHECKED, len(gains) - len(rows))).rows
+        gains[leaders] = gains_of(leaders)
+        if (best := int(gains.argmax())) in leaders:
+            rows.append(best)
+            scores.append(gains[best])
+            covered, gains[best] = np.maximum(covered, kernel[best]), -1
+    return Picks(np.array(rows), np.array(scores))

@@ -1,0 +1,40 @@
+"""One pass of a stored model, or of the guide, over a pool."""
+
+import numpy as np
+
+from lftl.arrays import Floats
+from lftl.data.pixels import Pixels
+from lftl.data.pool import Pool
+from lftl.models.guide import load_guide
+from lftl.models.network import Network
+from lftl.models.records import restore
+from lftl.settings import Recipe
+from lftl.store.checkpoint import Model
+from lftl.training.activations import StoredActivations
+from lftl.training.inference import infer, prepared, run_batches
+from lftl.training.inputs import ImageInputs
+from lftl.training.runtime import Runtime, choose_runtime
+
+
+def pool_pass(model: Model, pixels: Pixels, recipe: Recipe, device: str) -> tuple[Floats, Floats]:
+    """(features, logits). The backbone's outputs stay cached for whatever needs them next."""
+    runtime = choose_runtime(device, recipe.precision)
+    network, pooled = _pooled(model, pixels, runtime)
+    return infer(network.head(), pooled, np.arange(len(pooled)), runtime)
+
+
+def backbone_embedding(model: Model, pixels: Pixels, recipe: Recipe, device: str) -> Floats:
+    return _pooled(model, pixels, choose_runtime(device, recipe.precision))[1].embedding()
+
+
+def guide_pass(pool: Pool, recipe: Recipe, device: str) -> Floats:
+    runtime = choose_runtime(device, recipe.precision)
+    guide, preprocessing = load_guide(recipe.guide, recipe.guide_size)
+    inputs = ImageInputs(Pixels(pool, preprocessing), runtime)
+    batches = run_batches(prepared(guide, runtime), inputs, np.arange(len(pool)), "Guide pass")
+    return np.concatenate([output.float().cpu().numpy() for _, output in batches])
+
+
+def _pooled(model: Model, pixels: Pixels, runtime: Runtime) -> tuple[Network, StoredActivations]:
+    network = runtime.place(restore(model))
+    return network, StoredActivations(network.backbone, ImageInputs(pixels, runtime), runtime)
