@@ -9,7 +9,13 @@ from lftl_cli.terminal import say
 @click.command("adapt")
 @options.cur
 @options.pool
-@click.option("--labels", multiple=True, type=options.PATH, help="Answers. May be repeated.")
+@click.option(
+    "--labels",
+    multiple=True,
+    type=options.PATH,
+    help="Answers: a file or folder. May be repeated, or followed by more; the last wins.",
+)
+@click.argument("more_labels", nargs=-1, type=options.PATH, metavar="")
 @options.out
 @options.strategy
 @options.recipe
@@ -22,6 +28,7 @@ def command(
     cur: Path,
     pool: Path | None,
     labels: tuple[Path, ...],
+    more_labels: tuple[Path, ...],
     out: Path,
     strategy: str | None,
     recipe: str | None,
@@ -33,10 +40,25 @@ def command(
 ) -> None:
     """Adapt the model to the pool, with all labels so far."""
     from lftl import rounds
+    from lftl.audit import audit
 
+    if more_labels and len(labels) != 1:  # their order, and so which one wins, would be lost
+        raise click.UsageError("List all answer files after one --labels, or repeat it for each.")
     settings = options.settings(assignments, guide=guide, strategy=strategy, seed=seed)
     adapted = rounds.adapt(
-        cur, labels, out, pool=pool, recipe=recipe, device=device, force=force, **settings
+        cur,
+        labels + more_labels,
+        out,
+        pool=pool,
+        recipe=recipe,
+        device=device,
+        force=force,
+        **settings,
     )
     last = adapted.history[-1]
     say(f"Wrote {out}: round {last.round}, {last.labels} labels, {last.changed} new predictions.")
+    if audited := audit(adapted):
+        say(str(audited))
+        change = audited.versus_previous
+        if change and change.broken > change.fixed:
+            say(f"This round is {change.verdict}. To go back, continue from {cur}.")

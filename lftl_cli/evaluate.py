@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -8,7 +9,11 @@ from lftl_cli.terminal import percent, print_json, print_table
 
 @click.command("evaluate")
 @options.cur
-@click.option("--data", type=options.PATH, help="Class folders or a list. Default: the pool.")
+@click.option(
+    "--data",
+    type=options.PATH,
+    help="Class folders or a list. Default: the audit, or else the pool.",
+)
 @options.as_json
 @options.assignments
 @options.device
@@ -17,10 +22,11 @@ def command(
 ) -> None:
     """Measure accuracy on labelled images."""
     from lftl import rounds
+    from lftl.audit import Audit
 
     result = rounds.evaluate(cur, data, device=device, **options.settings(assignments))
     if as_json:
-        print_json(vars(result))
+        print_json(asdict(result))
         return
     overall = {
         f"all {result.n} images": result.accuracy,
@@ -29,3 +35,5 @@ def command(
     }
     by_class = [(f"  {name}", percent(share)) for name, share in result.per_class.items()]
     print_table(("", "accuracy"), [*((k, percent(v)) for k, v in overall.items()), *by_class])
+    if isinstance(result, Audit):
+        click.echo(result)

@@ -6,7 +6,19 @@ from typing import Any
 import click
 
 from lftl.errors import LftlError
-from lftl_cli import adapt, demo, evaluate, run, score, train_source
+from lftl_cli import (
+    adapt,
+    demo,
+    evaluate,
+    export,
+    import_,
+    predict,
+    report,
+    run,
+    score,
+    status,
+    train_source,
+)
 from lftl_cli.terminal import reporting
 
 
@@ -32,5 +44,17 @@ def main() -> None:
     """Pick the images worth labelling, and adapt a classifier to them round by round."""
 
 
-for module in (demo, train_source, score, adapt, evaluate, run):
+for module in (
+    demo,
+    train_source,
+    import_,
+    score,
+    adapt,
+    status,
+    evaluate,
+    report,
+    predict,
+    export,
+    run,
+):
     main.add_command(module.command)

@@ -1,12 +1,21 @@
-"""Showing simulated runs."""
+"""Results that more than one command shows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from lftl.preprocessing import Preprocessing
 from lftl_cli.terminal import percent, print_table, say
 
 if TYPE_CHECKING:
     from lftl.simulation import RoundResult
+
+
+def describe_inputs(inputs: Preprocessing) -> str:
+    sides = "the shorter side" if inputs.keep_aspect else "both sides"
+    return (
+        f"Inputs: RGB, {sides} resized to {inputs.resize} ({inputs.interpolation}), centre crop "
+        f"{inputs.crop}, scaled to 0..1, mean {list(inputs.mean)}, std {list(inputs.std)}."
+    )
 
 
 def follow(results: Iterable["RoundResult"]) -> list[dict[str, Any]]:

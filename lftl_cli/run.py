@@ -53,14 +53,13 @@ def command(
 
     settings = options.settings(assignments, guide=guide, total_budget=budget, rounds=rounds)
     if max(len(recipes), len(strategies), len(seeds)) > 1:
-        numbers = [click.INT.convert(seed, None, None) for seed in seeds]
         runs = compare(
             cur,
             pool,
             out,
             recipes=recipes,
             strategies=strategies,
-            seeds=numbers,
+            seeds=seeds,
             device=device,
             **settings,
         )

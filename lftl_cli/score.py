@@ -1,9 +1,15 @@
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from lftl_cli import options
+from lftl_cli.terminal import say
+
+if TYPE_CHECKING:
+    from lftl.scoring import Batch
 
 
 @click.command("score")
@@ -11,6 +17,16 @@ from lftl_cli import options
 @click.option("--prev", type=options.PATH, help="The model to contrast with. Default: the parent.")
 @options.pool
 @click.option("--budget", metavar="N|N%", help="The batch's size. Default: the last round's.")
+@click.option("--audit", default=0, metavar="N", help="Add N random images, to measure accuracy.")
+@click.option(
+    "--format",
+    "format_",
+    default="csv",
+    type=click.Choice(["csv", "html", "folder", "label-studio", "cvat"]),
+    help="Also write the batch in this form, at --out.",
+)
+@click.option("--out", type=options.PATH, help="The file or folder for --format.")
+@options.force
 @options.strategy
 @options.recipe
 @options.guide
@@ -22,6 +38,10 @@ def command(
     prev: Path | None,
     pool: Path | None,
     budget: str | None,
+    audit: int,
+    format_: str,
+    out: Path | None,
+    force: bool,
     strategy: str | None,
     recipe: str | None,
     guide: str | None,
@@ -34,11 +54,47 @@ def command(
     --cur and --prev also take .npy files of logits; an image is then a row number.
     """
     from lftl import rounds
-    from lftl.data.tables import write_table
+    from lftl.data.tools.formats import write_batch
+    from lftl.store.atomic import atomic_path, check_free
 
     settings = options.settings(assignments, guide=guide, strategy=strategy, seed=seed)
+    if format_ != "csv":
+        out = out or Path(f"{cur.name}-batch{'.html' * (format_ == 'html')}")
+        classes = rounds.open_checkpoint(cur).model.classes
+    if out:
+        check_free(out, force)
     batch = rounds.score(
-        cur, prev=prev, pool=pool, budget=budget, recipe=recipe, device=device, **settings
+        cur,
+        prev=prev,
+        pool=pool,
+        budget=budget,
+        audit=audit,
+        recipe=recipe,
+        device=device,
+        **settings,
     )
-    rows = zip(batch.images, batch.scores, batch.predicted, strict=True)
-    write_table(sys.stdout, ("image", "score", "predicted", "label"), ((*row, "") for row in rows))
+    if out and format_ == "csv":
+        with (
+            atomic_path(out, overwrite=force) as partial,
+            partial.open("w", encoding="utf-8-sig", errors="surrogateescape") as file,
+        ):
+            _write_csv(file, batch, audit)
+    elif out:
+        write_batch(format_, out, batch.questions, classes, force)
+    if out:
+        say(f"Wrote {out}, with {len(batch.images)} images.")
+    _write_csv(sys.stdout, batch, audit)
+
+
+def _write_csv(out: TextIO, batch: "Batch", audit: int) -> None:
+    from lftl.data.tables import write_table
+
+    columns: dict[str, Sequence[str | float]] = {
+        "image": batch.images,
+        "score": batch.scores,
+        "predicted": batch.predicted,
+        "label": [""] * len(batch.images),
+    }
+    if audit:  # so that the file itself says which answers are never trained on
+        columns["ticket"] = [str(question.ticket) for question in batch.questions]
+    write_table(out, list(columns), zip(*columns.values(), strict=True))

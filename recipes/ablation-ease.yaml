@@ -2,4 +2,3 @@
 base: short
 beta_vpa: 0
 beta_ent: 0
-mixup_alpha: 0

@@ -1,21 +1,12 @@
 # CAS and VPA with coverage, propagation and a guide. docs/method.md explains each part.
-base: office31
-source_epochs: 5
-total_budget: 5%
-rounds: 5
+base: short
 strategy: coverage
 guide: vit_small_patch14_dinov2.lvd142m
 depth: auto
 schedule: auto
-steps: 32
-epochs: 1
-batch_size: 16
-labelled_batch_size: 8
-joint_batches: true
-backbone_lr_scale: 0.2
-mixup_alpha: 0
 distortion: 1
 pseudo_labels: propagation
 smoothing: 0.1
 head_epochs: 2
 warm_up_epochs: 3
+held: 0.05

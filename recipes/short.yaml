@@ -4,10 +4,12 @@ source_epochs: 5
 total_budget: 5%
 rounds: 5
 renormalise: true
-frozen: 0.5
 schedule: steps
-steps: 20
-epochs: 2
-batch_size: 32
-labelled_batch_size: 16
+steps: 32
+epochs: 1
+batch_size: 16
+labelled_batch_size: 8
 joint_batches: true
+backbone_lr_scale: 0.2
+# A round this short would end on a Mixup pass, with batch norm fitted to a few blended images.
+mixup_alpha: 0

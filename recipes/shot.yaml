@@ -6,4 +6,3 @@ beta_ent: 1
 entropy: diverse
 pseudo_labels: centroids
 beta_pseudo: 0.3
-mixup_alpha: 0

@@ -21,6 +21,9 @@ TINY = {
     "source_batch_size": 16,
     "source_backbone_lr_scale": 1,
     "steps": 4,
+    "frozen": 0.5,
+    "epochs": 2,
+    "mixup_alpha": 0.75,
     "batch_size": 8,
 }
 
@@ -72,6 +75,11 @@ def rows_of(text):
 
 def answers_for(images):
     return {image: image.split("/")[0] for image in images}
+
+
+def labels_of(checkpoint):
+    names, labels = [*checkpoint.model.classes, "(skip)"], checkpoint.labels
+    return {image: names[index] for image, index in zip(labels.ids, labels.classes, strict=True)}
 
 
 def fill_in(text, path):

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from helpers import answers_for, cli, refused, rows_of
+from helpers import answers_for, cli, labels_of, refused, rows_of
 
 from lftl import rounds
 from lftl.store.checkpoint_file import load_checkpoint
@@ -14,11 +14,6 @@ def started(r0, own_pool, tmp_path):
     labels = answers_for(rounds.score(r0, pool=own_pool, budget=4).images)
     rounds.adapt(r0, labels, tmp_path / "r1", pool=own_pool)
     return tmp_path / "r1"
-
-
-def labels_of(checkpoint):
-    classes = [checkpoint.model.classes[index] for index in checkpoint.labels.classes]
-    return dict(zip(checkpoint.labels.ids, classes, strict=True))
 
 
 def test_a_moved_pool(started, own_pool, tmp_path):

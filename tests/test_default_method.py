@@ -17,7 +17,7 @@ from lftl.sampling.coverage import coverage
 from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.training import adaptation
-from lftl.training.effort import backbone_recipe, shift_is_large
+from lftl.training.effort import backbone_recipe, has_collapsed, overturns_most
 
 NO_ROWS = np.empty(0, np.intp)
 
@@ -89,6 +89,14 @@ def test_a_skewed_pool_is_not_evened_out():
     assert balancing_strength(np.array([0.3, 0.2, 0.25, 0.25])) == 1
 
 
+def test_labels_tell_a_collapsed_model_from_a_skewed_pool_and_from_hard_picks():
+    sure, rows = np.tile([4.0, 0, 0, 0], (10, 1)), np.arange(10)
+    assert has_collapsed(sure, rows, rows % 4)
+    assert not has_collapsed(sure, rows, np.array([0] * 9 + [1]))
+    assert not has_collapsed(np.tile([2.1, 2, 0, 0], (10, 1)), rows, np.ones(10, int))
+    assert not has_collapsed(sure, NO_ROWS, NO_ROWS)
+
+
 def test_whitening_lets_content_show_under_style():
     points, classes = clusters([100] * 4)
     styled = np.float32(np.hstack([points, np.random.default_rng(0).normal(0, 1.5, (400, 6))]))
@@ -102,8 +110,8 @@ def test_whitening_lets_content_show_under_style():
 def test_effort_follows_shift_pool_and_hardware():
     logits = softmax(np.eye(10)[np.arange(100) % 10], axis=1)
     source = logits.argmax(axis=1)
-    assert not shift_is_large(np.where(np.arange(100) < 40, (source + 1) % 10, source), logits)
-    assert shift_is_large(np.zeros(100, int), logits)
+    assert not overturns_most(np.where(np.arange(100) < 40, (source + 1) % 10, source), logits)
+    assert overturns_most(np.zeros(100, int), logits)
     recipe = Recipe(schedule="auto", steps=32, batch_size=16)
     jobs = [(50, "cpu"), (2000, "cpu"), (10**6, "cpu"), (10**6, "cuda")]
     assert [backbone_recipe(recipe, *job).steps for job in jobs] == [32, 62, 128, 1024]
@@ -121,12 +129,12 @@ def test_without_a_shift_the_backbone_and_the_accuracy_are_kept(r0, source_image
 
 
 def test_a_large_shift_trains_the_backbone_from_then_on(r0, pool, monkeypatch):
-    monkeypatch.setattr(adaptation, "shift_is_large", lambda *_: True)
+    monkeypatch.setattr(adaptation, "overturns_most", lambda *_: True)
     first = rounds.adapt(r0, pool=pool, recipe="default", guide="none", steps=2)
     monkeypatch.undo()
-    second, stem = rounds.adapt(first), "backbone.conv1.0.weight"
+    second, layer = rounds.adapt(first), "backbone.layer2.0.conv1.weight"
     assert [entry.deep for entry in second.history] == [True, True]
-    assert not np.array_equal(first.model.weights[stem], second.model.weights[stem])
+    assert not np.array_equal(first.model.weights[layer], second.model.weights[layer])
 
 
 def test_the_guide_informs_but_is_not_delivered(r0, pool, guide):

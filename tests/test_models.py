@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from lftl import rounds
 from lftl.models.records import new_network
-from lftl.models.split import split
+from lftl.models.split import hold_early_layers, split
 from lftl.store.checkpoint import Architecture
 from lftl.training.inference import prepared
 from lftl.training.runtime import choose_runtime
@@ -34,6 +34,13 @@ def test_trunk_and_tail_make_the_network(name, frozen):
     assert torch.equal(tail(trunk(images))[1], network(images)[1])
     assert not set(trunk.parameters()) & set(tail.parameters())
     assert set(trunk.parameters()) | set(tail.parameters()) == set(network.parameters())
+
+
+def test_held_layers():
+    backbone = scrambled("resnet18").backbone
+    hold_early_layers(backbone, 0.25)
+    held = {name.split(".")[0] for name, p in backbone.named_parameters() if not p.requires_grad}
+    assert held == {"conv1", "bn1", "layer1"}
 
 
 def test_a_backbone_that_cannot_be_traced_is_trained_whole():

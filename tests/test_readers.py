@@ -14,16 +14,17 @@ from lftl import LftlError
 from lftl.budget import batch_sizes, label_count
 from lftl.data.answers import read_answers
 from lftl.data.listing import list_images
-from lftl.data.pool import Pool, open_pool
+from lftl.data.pool import open_pool
 from lftl.data.tables import write_table
+from lftl.data.tools.forms import Ticket
 from lftl.data.truth import Truth
 from lftl.recipe_files import load_recipe
 from lftl.settings import Recipe
 
 
 def answers(path, ids=("a/1.jpg", "b 2.jpg", "c.jpg"), classes=("cat", "sea_lion", "007")):
-    pool = Pool("", Path(), ids, np.arange(len(ids), dtype=np.uint64))
-    return read_answers([path], pool, classes).classes
+    images = {name: Ticket(row, False) for row, name in enumerate(ids)}
+    return {answer.digest: answer.label for answer in read_answers([path], images, classes).given}
 
 
 @pytest.mark.parametrize(

@@ -23,12 +23,12 @@ from lftl.likeness import guide_features
 from lftl.recipe_files import load_recipe
 from lftl.simulation import simulate
 
-# Far fewer epochs than the paper's 20, so that two cores can train them.
+# Far less training than the paper's 20 epochs through all layers, so that two cores can do it.
 SOURCES = {
     "pacs/photo": {"backbone": "resnet18.tv_in1k", "source_epochs": 3},
-    "office31/amazon": {"source_epochs": 4},
-    "office31/webcam": {"source_epochs": 5},
-    "office31/dslr": {"source_epochs": 6},
+    "office31/amazon": {"source_epochs": 4, "source_frozen": 1},
+    "office31/webcam": {"source_epochs": 5, "source_frozen": 1},
+    "office31/dslr": {"source_epochs": 6, "source_frozen": 1},
 }
 
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from lftl.arrays import Floats, Rows
-from lftl.data.answers import LabelSource, read_answers
+from lftl.asked import known_images
+from lftl.data.answers import Answers, LabelSource, read_answers
 from lftl.data.pixels import Pixels
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
-from lftl.labelling import locate, training_labels, unlabelled_rows, with_answers
+from lftl.labelling import locate, training_labels, with_answers
 from lftl.likeness import embedding_on
 from lftl.outputs import outputs_on, predictions_by_round
 from lftl.settings import Recipe
@@ -30,8 +31,8 @@ def adapt_round(
     started, number = time.perf_counter(), parent.round + 1
     pixels = Pixels(pool, parent.model.preprocessing)
     pool = pixels.pool
-    answers = read_answers(sources, pool, parent.model.classes)
-    labels = with_answers(parent.labels, answers.classes, pool, parent.model.classes, number)
+    answers = read_answers(sources, known_images(parent, pool), parent.model.classes)
+    labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)
     rows, classes = training_labels(labels, pool)
     if not len(rows) and not recipe.learns_without_labels:
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
@@ -48,12 +49,13 @@ def adapt_round(
         embedding=embedding_on(parent, before, recipe, device) if propagates else None,
         deep=any(entry.deep for entry in parent.history),
     )
-    lesson = Lesson(number, pixels, rows, classes, past[:, 0], source_images)
+    fresh = ~np.isin(rows, training_labels(parent.labels, pool)[0])
+    lesson = Lesson(number, pixels, rows, classes, fresh, past[:, 0], source_images)
     model, end = adapt_model(parent.model, start, lesson, recipe, device)
     entry = Round(
         round=number,
         parent=parent.model.id,
-        asked=int(np.isin(list(answers.asked), unlabelled_rows(parent.labels, pool)).sum()),
+        asked=_batch_size(answers, parent),
         labels=len(rows),
         changed=int((end.logits.argmax(axis=1) != past[:, -1]).sum()),
         deep=end.deep,
@@ -77,6 +79,12 @@ def adapt_round(
         anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], end.bank),
         history=[*parent.history, entry],
     )
+
+
+def _batch_size(answers: Answers, parent: Checkpoint) -> int:
+    """Files may repeat earlier rounds, and audit images come on top of a batch."""
+    earlier = set(zip(parent.labels.ids, parent.labels.digests.tolist(), strict=True))
+    return len({(image, t.digest) for image, t in answers.asked if not t.audit} - earlier)
 
 
 def _bank(parent: Checkpoint, pool: Pool, rows: Rows) -> Floats:

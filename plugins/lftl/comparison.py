@@ -34,12 +34,13 @@ def compare(
     *,
     recipes: Sequence[str] = (),
     strategies: Sequence[str] = (),
-    seeds: Sequence[int] = (),
+    seeds: Sequence[int | str] = (),
     device: str = "auto",
     **settings: object,
 ) -> Iterator[Run]:
     """Run every combination, in `out/NAME/seedN`. The runs share decoding and the source's pass."""
     checkpoint = rounds.open_checkpoint(cur)
+    numbers = list(dict.fromkeys(Recipe().updated({"seed": seed}).seed for seed in seeds))
     arms: dict[str, Recipe] = {}
     for recipe, strategy in product(
         dict.fromkeys(recipes or [""]), dict.fromkeys(strategies or [""])
@@ -52,7 +53,7 @@ def compare(
         if arms.setdefault(name, chosen) != chosen:
             raise LftlError(f"Two recipes are both named {name}. Rename one of the files.")
     for name, chosen in arms.items():
-        for seed in dict.fromkeys(seeds or [chosen.seed]):
+        for seed in numbers or [chosen.seed]:
             folder = Path(out, re.sub(r"[^\w+.-]", "_", name), f"seed{seed}") if out else None
             results = simulate(
                 checkpoint,

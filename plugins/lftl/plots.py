@@ -1,4 +1,4 @@
-"""Accuracy against labels."""
+"""Figures for comparisons and reports."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,11 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lftl.arrays import Floats, Mask, Rows
+
+_MOST_NAMES = 40
 Curves = Mapping[str, Sequence[Mapping[str, Any]]]
 
 
 def learning_curves(curves: Curves) -> Figure:
-    figure = Figure(figsize=(7, 4.2), dpi=130, layout="constrained")
+    figure = _figure(7, 4.2)
     draw_curves(figure.subplots(), curves)
     return figure
 
@@ -23,7 +26,7 @@ def draw_curves(axes: Axes, curves: Curves) -> None:
         mean = np.array([100 * entry["accuracy"] for entry in entries])
         spread = np.array([100 * (entry.get("accuracy_std") or 0) for entry in entries])
         style = "o-" if number < 10 else "s--"  # the colours repeat after ten
-        (line,) = axes.plot(labels, mean, style, markersize=3.5, label=name.replace("$", r"\$"))
+        (line,) = axes.plot(labels, mean, style, markersize=3.5, label=_text(name))
         axes.fill_between(
             labels, mean - spread, mean + spread, color=line.get_color(), alpha=0.15, lw=0
         )
@@ -31,3 +34,57 @@ def draw_curves(axes: Axes, curves: Curves) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False, fontsize="small")
+
+
+def changes_by_round(changed: Sequence[int]) -> Figure:
+    figure = _figure(7, 3.2)
+    axes = figure.subplots()
+    axes.bar([str(number) for number in range(1, len(changed) + 1)], changed)
+    axes.set(xlabel="round", ylabel="predictions changed")
+    return figure
+
+
+def confusion_matrix(truth: Rows, predicted: Rows, classes: Sequence[str]) -> Figure:
+    """Of the classes that occur, or the most confused ones if they are too many to read."""
+    wrong = truth != predicted
+    errors = np.bincount(np.r_[truth[wrong], predicted[wrong]], minlength=len(classes))
+    present = np.union1d(truth, predicted)
+    shown = np.sort(present[np.argsort(-errors[present], kind="stable")[:_MOST_NAMES]])
+    counts = (truth == shown[:, None]).astype(int) @ (predicted == shown[:, None]).T
+    side, names = 3.5 + 0.15 * len(shown), [_text(classes[index]) for index in shown]
+    figure = _figure(side + 0.5, side)
+    axes = figure.subplots()
+    axes.imshow(counts, cmap="Blues")
+    axes.set_xticks(range(len(shown)), names, rotation=90, fontsize=8)
+    axes.set_yticks(range(len(shown)), names, fontsize=8)
+    axes.set(xlabel="predicted", ylabel="true")
+    for row, column in np.argwhere(counts):
+        colour = "white" if counts[row, column] > counts.max() / 2 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", size=7, color=colour)
+    return figure
+
+
+def pool_map(places: Floats, predicted: Rows, queried: Mask, classes: Sequence[str]) -> Figure:
+    figure = _figure(7.5, 6)
+    axes = figure.subplots()
+    present, counts = np.unique(predicted, return_counts=True)
+    for rank, index in enumerate(present[np.argsort(-counts)]):
+        own = places[predicted == index]
+        axes.scatter(own[:, 0], own[:, 1], s=8, color=f"C{rank % 10}", alpha=0.6, linewidths=0)
+        if rank < _MOST_NAMES:
+            box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+            axes.annotate(_text(classes[index]), tuple(np.median(own, axis=0)), size=9, bbox=box)
+    axes.scatter(
+        places[queried, 0], places[queried, 1], s=50, facecolors="none", edgecolors="black"
+    )
+    axes.set_axis_off()
+    return figure
+
+
+def _figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), dpi=110, layout="constrained")
+
+
+def _text(name: str) -> str:
+    """Dollar signs would start matplotlib's maths."""
+    return name[:40].encode(errors="replace").decode().replace("$", r"\$")

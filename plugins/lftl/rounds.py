@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lftl.arrays import Rows
+from lftl.arrays import Rows, softmax
+from lftl.asked import note_questions
+from lftl.audit import audit as audit_of
 from lftl.budget import Budget
 from lftl.data.answers import LabelSource
 from lftl.data.pool import Pool, file_digests, open_pool
+from lftl.data.tools.forms import Question
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.metrics import Evaluation, measure
@@ -58,6 +61,7 @@ def score(
     prev: CheckpointSource | None = None,
     pool: PoolSource | None = None,
     budget: Budget | None = None,
+    audit: int = 0,
     recipe: RecipeSource | None = None,
     device: str = "auto",
     **settings: object,
@@ -65,8 +69,8 @@ def score(
     """Pick the next batch to label. `cur` and `prev` may also both be `.npy` files of logits."""
     logits, earlier_logits = _npy(cur), _npy(prev)
     if logits or earlier_logits:
-        if not logits or (prev and not earlier_logits) or pool is not None:
-            raise LftlError("Logits in .npy go with other .npy logits, and with no --pool.")
+        if not logits or (prev and not earlier_logits) or pool is not None or audit:
+            raise LftlError("Logits in .npy go with other .npy logits, and no --pool or --audit.")
         chosen = load_recipe(recipe or Recipe(), settings)
         check_strategy_was_asked_for(chosen, settings)
         return score_logits(logits, earlier_logits, budget, chosen)
@@ -79,11 +83,13 @@ def score(
         previous = None
         if prev is not None:
             previous = previous_logits(open_checkpoint(prev), checkpoint, outputs, chosen, device)
-        return score_pool(checkpoint, outputs, previous, budget, chosen, device)
+        batch = score_pool(checkpoint, outputs, previous, budget, audit, chosen, device)
+        note_questions(checkpoint, outputs.root, batch.questions)
+        return batch
 
     if pool is None and checkpoint.pool:
         batch = batch_from(checkpoint.pool)
-        if not _any_changed(batch.images, checkpoint.pool):
+        if not _any_changed(batch.questions, checkpoint.pool.location):
             return batch
     return batch_from(outputs_on(checkpoint, pool_for(checkpoint, pool), chosen, device))
 
@@ -99,7 +105,7 @@ def adapt(
     force: bool = False,
     **settings: object,
 ) -> Checkpoint:
-    """Run one round with the labels so far and `labels`: CSV files, or {image ID: class name}."""
+    """Run one round with the labels so far and `labels`: answer files, or {image ID: class}."""
     checkpoint = open_checkpoint(cur)
     chosen = load_recipe(recipe or checkpoint.recipe, settings)
     _check_out(out, force)
@@ -120,20 +126,40 @@ def evaluate(
     device: str = "auto",
     **settings: object,
 ) -> Evaluation:
-    """Accuracy on class folders or a `path label` list; by default, on the checkpoint's pool."""
+    """Accuracy on class folders or a `path label` list.
+
+    Without `data`: on the audited images if there are any, else by the pool's own labels.
+    """
     checkpoint = open_checkpoint(cur)
+    if data is None and (audited := audit_of(checkpoint)):
+        return audited
     if data is None and not checkpoint.pool:
         raise LftlError("This checkpoint has no pool yet. Name labelled images with --data.")
     pool, classes = pool_for(checkpoint, data), checkpoint.model.classes
-    truth = Truth(pool.location)
-    truth.of(pool.ids, classes)  # a wrong folder fails before the pass
+    try:
+        truth = Truth(pool.location)
+        truth.of(pool.ids, classes)  # a wrong folder fails before the pass
+    except LftlError as error:
+        hint = "\nTo measure on a pool without labels, add --audit N to the next lftl score."
+        raise LftlError(f"{error}{hint * (data is None)}") from None
     outputs = outputs_on(checkpoint, pool, load_recipe(checkpoint.recipe, settings), device)
     return measure(
         predicted=loaded(outputs.logits).argmax(axis=1),
         truth=truth.of(outputs.ids, classes),
-        queried=np.isin(outputs.digests, checkpoint.labels.digests),
+        queried=np.isin(outputs.digests, checkpoint.labels.digests[checkpoint.labels.trained]),
         classes=classes,
     )
+
+
+def predict(
+    cur: CheckpointSource, data: PoolSource | None = None, *, device: str = "auto"
+) -> list[tuple[str, str, float]]:
+    """(image, class, confidence) for each readable image, in the order of their names."""
+    checkpoint = open_checkpoint(cur)
+    outputs = outputs_on(checkpoint, pool_for(checkpoint, data), checkpoint.recipe, device)
+    probabilities = softmax(loaded(outputs.logits))
+    names = [checkpoint.model.classes[index] for index in probabilities.argmax(axis=1)]
+    return sorted(zip(outputs.ids, names, probabilities.max(axis=1).tolist(), strict=True))
 
 
 def open_checkpoint(source: CheckpointSource) -> Checkpoint:
@@ -167,16 +193,12 @@ def _npy(source: CheckpointSource | None) -> Path | None:
     return Path(str(source)) if is_npy else None
 
 
-def _any_changed(images: Sequence[str], stored: PoolOutputs) -> bool:
+def _any_changed(questions: Sequence[Question], location: str) -> bool:
     """Whether a pick is gone or is another picture now. A pool out of reach is taken as stored."""
-    if not stored.location or not Path(stored.location).exists():
+    if not location or not Path(location).exists():
         return False
-    wanted = set(images)
-    rows = [row for row, name in enumerate(stored.ids) if name in wanted]
-    files = [stored.root / stored.ids[row] for row in rows]
-    return not all(map(Path.is_file, files)) or bool(
-        (file_digests(files) != stored.digests[rows]).any()
-    )
+    files, digests = [q.file for q in questions], [q.ticket.digest for q in questions]
+    return not all(map(Path.is_file, files)) or file_digests(files).tolist() != digests
 
 
 def _source_images(checkpoint: Checkpoint, recipe: Recipe, pool: Pool) -> "tuple[Pixels, Rows]":

@@ -1,7 +1,8 @@
 """Choosing the next images to label."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -9,10 +10,10 @@ import numpy as np
 
 from lftl.arrays import Floats, Rows, find
 from lftl.budget import Budget, label_count
+from lftl.data.tools.forms import Question, Ticket
 from lftl.errors import LftlError
-from lftl.labelling import training_labels, unlabelled_rows
-from lftl.likeness import embedding_on, same_guide
-from lftl.neighbours.embedding import Embedding
+from lftl.labelling import unlabelled_rows
+from lftl.likeness import embedding_on
 from lftl.outputs import contrast_rows, outputs_on, pool_of
 from lftl.sampling.candidates import Candidates, Neighbourhood
 from lftl.sampling.cas import as_logits
@@ -24,11 +25,12 @@ from lftl.store.hdf5 import loaded
 
 @dataclass(frozen=True)
 class Batch:
-    """Images to label, first pick first."""
+    """Images to label, first pick first. Audit images come last, and their score is NaN."""
 
     images: Sequence[str]
     scores: Sequence[float]
     predicted: Sequence[str]
+    questions: Sequence[Question] = field(default=(), compare=False)  # none for .npy logits
 
 
 def score_pool(
@@ -36,20 +38,29 @@ def score_pool(
     outputs: PoolOutputs,
     previous: Floats | None,
     budget: Budget | None,
+    audit: int,
     recipe: Recipe,
     device: str,
 ) -> Batch:
     rows = unlabelled_rows(checkpoint.labels, pool_of(outputs))
+    if not 0 <= audit < max(1, len(rows)):
+        raise LftlError(f"The audit is {audit} images, but must be from 0 to {len(rows) - 1}.")
+    # Drawn first, so that the strategy cannot take the hard images out of the sample.
+    audited = np.random.default_rng([recipe.seed, checkpoint.round, 1]).choice(rows, audit, False)
+    rows = rows[~np.isin(outputs.digests[rows], outputs.digests[audited])]
     if budget is None:
         count = min(_usual_batch_size(checkpoint, recipe, len(outputs.ids)), len(rows))
     else:
         count = label_count(budget, len(outputs.ids))
-    candidates = candidates_at(rows, checkpoint, outputs, previous, recipe, device)
-    picks = pick(candidates, count)
+    picks = pick(candidates_at(rows, checkpoint, outputs, previous, recipe, device), count)
+    chosen = np.concatenate([rows[picks.rows], audited])
+    images = [outputs.ids[row] for row in chosen]
+    tickets = (Ticket(int(outputs.digests[row]), at >= count) for at, row in enumerate(chosen))
     return Batch(
-        images=[outputs.ids[row] for row in rows[picks.rows]],
-        scores=picks.scores.tolist(),
-        predicted=[checkpoint.model.classes[c] for c in candidates.logits[picks.rows].argmax(1)],
+        images=images,
+        scores=picks.scores.tolist() + [math.nan] * audit,
+        predicted=[checkpoint.model.classes[c] for c in loaded(outputs.logits)[chosen].argmax(1)],
+        questions=[Question(i, outputs.root / i, t) for i, t in zip(images, tickets, strict=True)],
     )
 
 
@@ -65,14 +76,16 @@ def candidates_at(
     if previous is None and outputs.parent_logits is not None:
         previous = loaded(outputs.parent_logits)
     previous = None if previous is None else previous[rows]
-    labelled = np.flatnonzero(np.isin(outputs.digests, checkpoint.labels.digests))
+    labelled = np.flatnonzero(
+        np.isin(outputs.digests, checkpoint.labels.digests)
+    )  # skips too: their like needs no asking
     features = cache(lambda: loaded(outputs.features))
     classifier = cache(lambda: loaded(checkpoint.model.classifier))
 
     def neighbourhood() -> Neighbourhood:
-        embedding = embedding_on(checkpoint, outputs, recipe, device)
-        points, consensus = embedding.points(), _consensus(checkpoint, outputs, embedding, recipe)
-        return Neighbourhood(points[rows], points[labelled], consensus[rows])
+        points = embedding_on(checkpoint, outputs, recipe, device).points()
+        consensus = None if outputs.consensus is None else loaded(outputs.consensus)[rows]
+        return Neighbourhood(points[rows], points[labelled], consensus)
 
     return Candidates(
         logits=as_logits(loaded(outputs.logits)[rows], "stored logits"),
@@ -83,17 +96,6 @@ def candidates_at(
         recipe=recipe,
         stored_neighbourhood=neighbourhood,
     )
-
-
-def _consensus(
-    checkpoint: Checkpoint, outputs: PoolOutputs, embedding: Embedding, recipe: Recipe
-) -> Floats:
-    if outputs.consensus is not None and same_guide(checkpoint.recipe, recipe):
-        return loaded(outputs.consensus)
-    from lftl.neighbours.consensus import Consensus  # loads SciPy
-
-    consensus = Consensus(embedding, *training_labels(checkpoint.labels, pool_of(outputs)))
-    return consensus(loaded(outputs.logits)).targets
 
 
 def previous_logits(

@@ -37,6 +37,7 @@ class Recipe:
     resize: int = _between(256, 8, 2048)
     crop: int = _between(224, 8, 2048)
     source_epochs: int = _between(20, 1)
+    source_frozen: float = _between(0.0, 0, 1)
     source_batch_size: int = _between(64, 2, 4096)
     source_lr: float = _between(1e-2, 0)
     source_backbone_lr_scale: float = _between(0.1, 0)
@@ -59,6 +60,7 @@ class Recipe:
     # Adapting
     depth: str = _one_of("backbone", "head", "auto")
     frozen: float = _between(0.0, 0, 1)
+    held: float = _between(0.0, 0, 1)
     freeze_classifier: bool = False
     renormalise: bool = False
     schedule: str = _one_of("pool", "sample", "steps", "auto")

@@ -29,7 +29,7 @@ class RoundResult:
     evaluation: Evaluation
 
     def as_dict(self) -> dict[str, object]:
-        labels = len(self.checkpoint.labels.ids)
+        labels = int(self.checkpoint.labels.trained.sum())
         head = {"round": self.checkpoint.round, "labels": labels, "seconds": self.seconds}
         return head | vars(self.evaluation)
 

@@ -1,64 +1,91 @@
-"""A labeller's answers, checked against the pool and the model's classes."""
+"""A labeller's answers, checked against the known images and the model's classes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from lftl.data.pool import Pool
-from lftl.data.tables import read_table
 from lftl.data.text import Names
+from lftl.data.tools.formats import read_replies
+from lftl.data.tools.forms import SKIP, Reply, Ticket
 from lftl.errors import raise_all
+from lftl.store.checkpoint import SKIPPED
 
 LabelSource = str | Path | Mapping[str, str]
-_COLUMNS = {"image": ("image", "file", "filename", "path"), "label": ("label", "class")}
 _MOST_SUGGESTIONS = 200  # each one compares a name with the whole pool
 
 
-@dataclass
+class Answer(NamedTuple):
+    image: str
+    digest: int  # of the picture that was shown, which may no longer be the file's
+    audit: bool
+    label: int  # a class, or SKIPPED
+
+
+@dataclass(frozen=True)
 class Answers:
-    classes: dict[int, int] = field(default_factory=dict)  # pool row: class
-    asked: set[int] = field(default_factory=set)  # pool rows, answered or left blank
+    given: list[Answer]  # the later of two answers for one image wins
+    asked: set[tuple[str, Ticket]]  # answered or left blank
 
 
-def read_answers(sources: Iterable[LabelSource], pool: Pool, classes: Sequence[str]) -> Answers:
-    """Read CSV files, or mappings from image ID to class name. The last source wins."""
-    images, names = Names("image", pool.ids), Names("class", classes)
-    merged = Answers()
+def read_answers(
+    sources: Iterable[LabelSource], images: Mapping[str, Ticket], classes: Sequence[str]
+) -> Answers:
+    """Read files, folders, or mappings from image ID to class name.
+
+    `images` says which picture each ID stands for, for replies that carry no ticket.
+    """
+    checker, answers = _Checker(images, classes), Answers([], set())
     for source in sources:
         if isinstance(source, Mapping):
-            title = "The labels"
-            rows = [(f"{image!r}", image, str(label)) for image, label in source.items()]
+            replies = [Reply(repr(image), image, str(label)) for image, label in source.items()]
+            checker.add("The labels", replies, answers)
         else:
-            title = str(source)
-            rows = [(f"line {n}", at[0], at[1]) for n, at in read_table(Path(source), _COLUMNS)]
-        answers = _check(title, rows, images, names)
-        merged.classes.update(answers.classes)
-        merged.asked |= answers.asked
-    return merged
-
-
-def _check(
-    title: str, rows: Iterable[tuple[str, str, str]], images: Names, classes: Names
-) -> Answers:
-    answers, problems = Answers(), list[str]()
-    first_answer: dict[int, str] = {}
-    for place, image, label in rows:
-        row = images.find(image)
-        if row is not None:
-            answers.asked.add(row)
-        if not label:
-            continue
-        index = classes.find(label)
-        if row is None:
-            brief = len(problems) >= _MOST_SUGGESTIONS
-            problems.append(
-                f"{place}: {f'unknown image {image!r}' if brief else images.complaint(image)}"
-            )
-        if index is None:
-            problems.append(f"{place}: {classes.complaint(label)}")
-        if row is not None and index is not None:
-            first = first_answer.setdefault(row, f"{label!r} at {place}")
-            if answers.classes.setdefault(row, index) != index:
-                problems.append(f"{place}: {image!r} is {label!r} here, but {first}")
-    raise_all(f"{title} cannot be used, and nothing was trained", problems)
+            checker.add(str(source), read_replies(Path(source)), answers)
     return answers
+
+
+class _Checker:
+    def __init__(self, images: Mapping[str, Ticket], classes: Sequence[str]) -> None:
+        self._images, self._ids = images, list(images)
+        self._by_content = {ticket.digest: name for name, ticket in images.items()}
+        self._image_names, self._classes = Names("image", images), Names("class", classes)
+
+    def add(self, title: str, replies: Iterable[Reply], answers: Answers) -> None:
+        problems: list[str] = []
+        first: dict[tuple[str, int], tuple[int, Reply]] = {}
+        for reply in replies:
+            if asked := self._identify(reply):
+                answers.asked.add(asked)
+            if not reply.label:
+                continue
+            label = self._label(reply.label)
+            if not asked:
+                brief = len(problems) >= _MOST_SUGGESTIONS
+                cause = "unknown image" if brief else self._image_names.complaint(reply.image)
+                problems.append(f"{reply.place}: {cause}")
+            if label is None:
+                problems.append(f"{reply.place}: {self._classes.complaint(reply.label)}")
+            elif asked:
+                image, ticket = asked
+                earlier, other = first.setdefault((image, ticket.digest), (label, reply))
+                if earlier != label:
+                    problems.append(
+                        f"{reply.place}: {image!r} is {reply.label!r} here, "
+                        f"but {other.label!r} at {other.place}"
+                    )
+                answers.given.append(Answer(image, *ticket, label))
+        raise_all(f"{title} cannot be used, and nothing was trained", problems)
+
+    def _identify(self, reply: Reply) -> tuple[str, Ticket] | None:
+        if reply.ticket is None:
+            index = self._image_names.find(reply.image)
+            return None if index is None else (self._ids[index], self._images[self._ids[index]])
+        if reply.image in self._images:
+            return reply.image, reply.ticket
+        # A picture that has left the pool since still had its answer, which is kept.
+        return self._by_content.get(reply.ticket.digest, reply.image), reply.ticket
+
+    def _label(self, typed: str) -> int | None:
+        index = self._classes.find(typed)
+        return SKIPPED if index is None and typed.casefold() in (SKIP, "skip") else index

@@ -18,7 +18,15 @@ def model_pixels(source: Path | Array, preprocessing: Preprocessing) -> Array:
     """(resize, resize, 3) uint8 pixels."""
     side = preprocessing.resize
     resample = Image.Resampling[preprocessing.interpolation.upper()]
-    return np.asarray(read_rgb(source, side).resize((side, side), resample))
+    image = read_rgb(source, side)
+    if not preprocessing.keep_aspect:
+        return np.asarray(image.resize((side, side), resample))
+    size = [int(side * length / min(image.size)) for length in image.size]
+    if size[0] * size[1] > MAX_PIXELS:
+        raise ValueError(f"{image.width} x {image.height} is too narrow")
+    # The square is placed so that its centre crop is the one that torchvision takes.
+    left, top = (round((length - preprocessing.crop) / 2) - preprocessing.margin for length in size)
+    return np.asarray(image.resize(size, resample).crop((left, top, left + side, top + side)))
 
 
 def read_rgb(source: Path | Array, side: int) -> Image.Image:

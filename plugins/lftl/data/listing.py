@@ -33,8 +33,8 @@ def list_images(location: Path) -> Listing:
     if not location.exists():
         raise LftlError(f"{location} does not exist. Give a folder of images or a list of them.")
     if location.is_dir():
-        listing = Listing(location, dict.fromkeys(_walk(location)))
-    elif _IMAGE.search(location.name):
+        listing = Listing(location, dict.fromkeys(filter(is_image_name, walk(location))))
+    elif is_image_name(location.name):
         listing = Listing(location.parent, {location.name: None})
     else:
         listing = _read_list(location)
@@ -43,7 +43,12 @@ def list_images(location: Path) -> Listing:
     return listing
 
 
-def _walk(root: Path) -> list[str]:
+def is_image_name(name: str) -> bool:
+    return bool(_IMAGE.search(name))
+
+
+def walk(root: Path) -> list[str]:
+    """Every file under `root` but litter, relative to it and with forward slashes."""
     ids, seen = [], set()
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_warn_of_folder):
         real = os.path.realpath(folder)
@@ -51,9 +56,9 @@ def _walk(root: Path) -> list[str]:
             subfolders.clear()
             continue
         seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not _is_litter(name))
+        subfolders[:] = sorted(name for name in subfolders if not is_litter(name))
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        ids += [prefix + name for name in names if _IMAGE.search(name) and not _is_litter(name)]
+        ids += [prefix + name for name in names if not is_litter(name)]
     return ids
 
 
@@ -61,7 +66,7 @@ def _warn_of_folder(error: OSError) -> None:
     log.warning("Skipped the folder %s: %s.", error.filename, error.strerror)
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     """Hidden files, and the thumbnails that archivers and file servers leave."""
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 

@@ -23,7 +23,7 @@ class Pixels:
 
     def __init__(self, pool: Pool, preprocessing: Preprocessing) -> None:
         self.pool, self.preprocessing = pool, preprocessing
-        self._cache = RowCache("pixels", preprocessing.resize, preprocessing.interpolation)
+        self._cache = RowCache("pixels", preprocessing)
         unreadable: dict[str, str] = {}
         self._cache.add(self._decode_new(unreadable))
         if unreadable:

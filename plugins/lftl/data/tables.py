@@ -2,11 +2,12 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from lftl.data.text import read_text
+from lftl.data.text import MAX_TEXT_BYTES, read_text
 from lftl.errors import LftlError
 
 _SEPARATORS = ",;\t|"
@@ -22,15 +23,18 @@ def write_table(out: TextIO, header: Sequence[str], rows: Iterable[Sequence[str 
 
 def _cell(value: str | float) -> str:
     if not isinstance(value, str):
-        return f"{value:.6g}"
+        return "" if math.isnan(value) else f"{value:.6g}"
     return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
 
 
-def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[int, list[str]]]:
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
+) -> list[tuple[int, list[str]]]:
     """The line number and the wanted cells of every row under the header that has any.
 
     `columns` gives the headings that each wanted column may have, the preferred one first.
     """
+    csv.field_size_limit(MAX_TEXT_BYTES)  # Label Studio exports hold whole pictures
     lines = list(io.StringIO(read_text(path)))
     try:
         start, separator, header = _find_header(path, lines, columns)
@@ -38,6 +42,7 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[i
             next(header.index(name) for name in names if name in header)
             for names in columns.values()
         ]
+        positions += [header.index(name) if name in header else len(header) for name in optional]
         reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
         table = []
         for cells in reader:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -18,13 +19,7 @@ def describe_backbone(recipe: Recipe) -> tuple[Architecture, Preprocessing, str]
     name, weights = recipe.backbone, recipe.backbone_weights
     if (file := Path(name).expanduser()).is_file():
         name, weights = file.stem, str(file)
-    _check_name(name)
-    try:
-        config = timm.get_pretrained_cfg(name)
-    except RuntimeError:
-        raise LftlError(
-            f"timm has no weights {name!r}{suggestion(name, timm.list_pretrained())}."
-        ) from None
+    config = pretrained_config(name)
     preprocessing = Preprocessing(recipe.resize, recipe.crop)
     if config:
         preprocessing = replace(preprocessing, mean=config.mean, std=config.std)
@@ -32,11 +27,23 @@ def describe_backbone(recipe: Recipe) -> tuple[Architecture, Preprocessing, str]
     return Architecture(name, recipe.bottleneck, size), preprocessing, weights
 
 
-def create_backbone(architecture: Architecture, weights: str = "none") -> nn.Module:
-    """A backbone that gives pooled features. `weights` is pretrained, none or a file."""
+def pretrained_config(name: str) -> Any:
+    _check_name(name)
+    try:
+        return timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        raise LftlError(
+            f"timm has no weights {name!r}{suggestion(name, timm.list_pretrained())}."
+        ) from None
+
+
+def create_backbone(
+    architecture: Architecture, weights: str = "none", classes: int = 0
+) -> nn.Module:
+    """Gives pooled features, or logits for `classes`. `weights` is pretrained, none or a file."""
     name = architecture.backbone
     _check_name(name)  # also keeps a checkpoint from naming a hub address or a folder
-    options: dict[str, object] = {"num_classes": 0, "pretrained": weights != "none"}
+    options: dict[str, object] = {"num_classes": classes, "pretrained": weights != "none"}
     if architecture.image_size:
         options["img_size"] = architecture.image_size
     if weights not in ("pretrained", "none"):

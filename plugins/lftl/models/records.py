@@ -12,12 +12,15 @@ from torch import nn
 from lftl.errors import LftlError
 from lftl.models.backbones import create_backbone, output_width
 from lftl.models.network import Network, with_new_head
+from lftl.models.users_models import as_network, build_classifier
 from lftl.preprocessing import Preprocessing
 from lftl.store.checkpoint import Architecture, Model, Weights
 from lftl.store.hdf5 import loaded
 
 
 def new_network(architecture: Architecture, classes: int, side: int, weights: str) -> Network:
+    if architecture.head:
+        return as_network(build_classifier(architecture, classes), architecture.head)
     backbone = create_backbone(architecture, weights)
     return with_new_head(backbone, output_width(backbone, side), architecture.bottleneck, classes)
 
@@ -46,7 +49,8 @@ def record(
     preprocessing: Preprocessing,
 ) -> Model:
     weights, last = weights_of(network), network.classifier
-    classifier = torch.column_stack([last.weight, last.bias]).detach().cpu().numpy()
+    bias = last.weight.new_zeros(len(last.weight)) if last.bias is None else last.bias
+    classifier = torch.column_stack([last.weight, bias]).detach().cpu().numpy()
     return Model(fingerprint(weights), architecture, classes, preprocessing, weights, classifier)
 
 

@@ -28,6 +28,17 @@ def split(network: Network, frozen: float) -> tuple[nn.Module | None, Network]:
     return trunk, network.with_backbone(_section(backbone, nodes[cut], nodes[cut + 1 :]))
 
 
+def hold_early_layers(backbone: nn.Module, share: float) -> None:
+    """They still run, so augmentation and batch norm's statistics count, but cost no gradient."""
+    held, passed = round(share * _layers(backbone)), 0
+    for module in backbone.modules() if held else ():
+        passed += isinstance(module, nn.Conv2d | nn.Linear)
+        if passed > held:
+            return
+        for parameter in module.parameters(recurse=False):
+            parameter.requires_grad_(False)
+
+
 class _BlockTracer(fx.Tracer):
     """Looks inside the backbone and its plain containers only, so each block keeps its modes."""
 

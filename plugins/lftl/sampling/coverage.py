@@ -37,8 +37,9 @@ def _doubt(candidates: Candidates, consensus: Floats | None) -> Floats:
     if consensus is not None:
         agreed = np.log(consensus + 1e-9)
         now, before = (now + agreed) / 2, None if before is None else (before + agreed) / 2
-    settings = {"alpha": recipe.alpha, "lam": recipe.lam, "kappa": recipe.kappa}
-    scores = cas_scores(now, before, **settings, in_probabilities=True)
+    scores = cas_scores(
+        now, before, alpha=recipe.alpha, lam=recipe.lam, kappa=recipe.kappa, in_probabilities=True
+    )
     return (1 + recipe.lam - scores).clip(min=1e-6)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,9 @@ from lftl.errors import LftlError
 def check_free(path: Path, overwrite: bool = False) -> None:
     """Refuse a path that is taken, before the work that would fill it."""
     if path.is_dir():
-        raise LftlError(f"{path} is a folder. Give the name of a file to write.")
+        raise LftlError(
+            f"{path} is a folder that exists, which lftl never replaces. Give a new name."
+        )
     if path.exists() and not overwrite:
         raise LftlError(f"{path} already exists. Choose another name, or add --force.")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
@@ -22,20 +25,22 @@ def check_free(path: Path, overwrite: bool = False) -> None:
 
 @contextmanager
 def atomic_path(path: Path, *, overwrite: bool = False, durable: bool = True) -> Iterator[Path]:
-    """Yield a temporary path, which becomes `path` once the block has succeeded."""
+    """Yield a temporary path for a file or folder, which becomes `path` if the block succeeds."""
     check_free(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
-        if durable:
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
+        for written in (partial, *partial.rglob("*")) if durable else ():
+            if written.is_file():
+                with written.open("rb+") as file:
+                    os.fsync(file.fileno())
         if overwrite:
             partial.replace(path)
         else:
             _claim(partial, path)
     finally:
+        shutil.rmtree(partial, ignore_errors=True)
         partial.unlink(missing_ok=True)
 
 
@@ -45,4 +50,4 @@ def _claim(partial: Path, path: Path) -> None:
         path.hardlink_to(partial)
     except OSError:
         check_free(path)
-        partial.replace(path)  # the file system has no hard links
+        partial.replace(path)  # a folder, or a file system without hard links

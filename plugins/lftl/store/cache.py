@@ -7,6 +7,7 @@ the cache without locks. A row that is absent or damaged is computed again.
 import hashlib
 import os
 import secrets
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -136,7 +137,7 @@ class RowCache:
             return None
 
     def _write(self, keys: Digests, rows: Array) -> bool:
-        path = self.folder / f"{secrets.token_hex(8)}.lftl-rows"
+        path = self.folder / f"{time.time_ns()}-{secrets.token_hex(4)}.lftl-rows"  # later rows win
         chunks = (int(np.clip(_CHUNK_BYTES // rows[0].nbytes, 1, len(rows))), *rows.shape[1:])
         try:
             with atomic_path(path, durable=False) as partial, h5py.File(partial, "w") as shard:

@@ -6,19 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.arrays import Array, Digests, Floats, Rows
+from lftl.arrays import Array, Digests, Floats, Mask, Rows
 from lftl.preprocessing import Preprocessing
 from lftl.settings import Recipe
 from lftl.store.hdf5 import Stored
 
 Weights = Mapping[str, Array]
+SKIPPED = -1  # in place of a class
 
 
 @dataclass(frozen=True)
 class Architecture:
     backbone: str
-    bottleneck: int
+    bottleneck: int  # 0 for an imported model that keeps its own last layer
     image_size: int | None = None  # only for backbones that are built for one size
+    library: str = "timm"  # or torchvision, transformers, module
+    head: str = ""  # that last layer's name
+    config: str = "{}"  # transformers' JSON
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,11 @@ class Labels:
     digests: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
     classes: Rows = field(default_factory=lambda: np.empty(0, np.intp))
     rounds: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+    audit: Mask = field(default_factory=lambda: np.empty(0, bool))
+
+    @property
+    def trained(self) -> Mask:
+        return (self.classes != SKIPPED) & ~self.audit
 
 
 @dataclass(frozen=True)

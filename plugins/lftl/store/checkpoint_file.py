@@ -14,6 +14,7 @@ from lftl.settings import Recipe
 from lftl.store import hdf5
 from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import (
+    SKIPPED,
     Anchors,
     Architecture,
     Checkpoint,
@@ -93,8 +94,8 @@ def _read(file: h5py.File, path: Path) -> Checkpoint:
         weights=Stored(path, description["id"], "weights"),
         classifier=Stored(path, description["id"], "classifier"),
     )
-    labels = Labels(**_read_table(file, "labels", "classes", "rounds"))
-    if not np.isin(labels.classes, np.arange(len(model.classes))).all():
+    labels = Labels(**_read_table(file, "labels", "classes", "rounds", "audit"))
+    if not np.isin(labels.classes, np.arange(SKIPPED, len(model.classes))).all():
         raise ValueError("a label is not one of the classes")
     history = [Round(**entry) for entry in hdf5.read_json(file, "history")]
     return Checkpoint(

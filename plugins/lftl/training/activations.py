@@ -12,7 +12,7 @@ from lftl.models.records import fingerprint, weights_of
 from lftl.neighbours.embedding import whiten
 from lftl.store.cache import RowCache
 from lftl.training.inference import prepared, run_batches
-from lftl.training.inputs import ImageInputs
+from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.runtime import Runtime
 
 _RESIDENT_BYTES = 1 << 28
@@ -73,3 +73,8 @@ class StoredActivations:
         output = output.permute(0, 2, 3, 1) if output.ndim == 4 else output
         output = output.to(self._runtime.dtype).contiguous().cpu()
         return (output.view(torch.int16) if output.element_size() == 2 else output).numpy()
+
+
+def behind(trunk: nn.Module | None, images: ImageInputs, runtime: Runtime) -> Inputs:
+    """The inputs of whatever follows `trunk`."""
+    return images if trunk is None else StoredActivations(trunk, images, runtime)

@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import nn
 
-from lftl.arrays import Floats, Rows
+from lftl.arrays import Floats, Mask, Rows
 from lftl.data.pixels import Pixels
 from lftl.errors import LftlError
 from lftl.models.network import Network
 from lftl.models.records import record, restore
-from lftl.models.split import split
-from lftl.neighbours.consensus import Beliefs, Consensus
+from lftl.models.split import hold_early_layers, split
+from lftl.neighbours.consensus import Consensus
 from lftl.neighbours.embedding import Embedding
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
-from lftl.training.activations import StoredActivations
+from lftl.training.activations import StoredActivations, behind
 from lftl.training.bank import AnchorBank
 from lftl.training.batch_norm import renormalise
-from lftl.training.effort import backbone_recipe, head_recipe, shift_is_large
+from lftl.training.effort import backbone_recipe, has_collapsed, head_recipe, overturns_most
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.pseudo_labels import centroid_beliefs
@@ -37,6 +37,7 @@ class Lesson:
     pixels: Pixels
     rows: Rows  # the labelled ones
     classes: Rows
+    fresh: Mask  # which of those labels are new in this round
     source_predictions: Rows  # -1 for an image that the source model never saw
     source: tuple[Pixels, Rows] | None = None  # source images and their classes, for S-LFTL
 
@@ -59,16 +60,20 @@ def adapt_model(
     runtime = choose_runtime(device, recipe.precision)
     with runtime.seeded(recipe.seed, lesson.round) as rng:
         phases = _Phases(lesson, recipe, runtime, rng)
-        network, beliefs = runtime.place(restore(model)), None
-        deep = recipe.depth == "backbone" or (recipe.depth == "auto" and start.deep)
-        if not deep:
-            end, beliefs = phases.head(network, start, warm_up=lesson.round == 1)
-            deep = recipe.depth == "auto" and shift_is_large(lesson.source_predictions, end.logits)
-            if deep:
+        network, end = runtime.place(restore(model)), None
+        fresh = lesson.rows[lesson.fresh], lesson.classes[lesson.fresh]
+        if recipe.depth == "head" or (recipe.depth == "auto" and not start.deep):
+            end = phases.head(network, start, warm_up=lesson.round == 1)
+            if recipe.depth == "auto" and (
+                has_collapsed(start.logits, *fresh)
+                or overturns_most(lesson.source_predictions, end.logits)
+            ):
                 log.info("The shift is large, so the backbone is trained too from now on.")
-                network = runtime.place(restore(model))  # that head suits the old backbone only
-        if deep:
-            end = phases.backbone(network, start, beliefs)
+                network, end = (
+                    runtime.place(restore(model)),
+                    None,
+                )  # that head suits the old backbone
+        end = end or phases.backbone(network, start)
     if not np.isfinite(end.logits).all():
         raise LftlError("Training ended in NaN, so no checkpoint was written. Lower `lr`.")
     return record(network, model.architecture, model.classes, model.preprocessing), end
@@ -81,49 +86,54 @@ class _Phases:
     runtime: Runtime
     rng: np.random.Generator
 
-    def head(
-        self, network: Network, start: Progress, warm_up: bool = False, new_backbone: bool = False
-    ) -> tuple[Progress, Beliefs | None]:
+    def head(self, network: Network, start: Progress, warm_up: bool = False) -> Progress:
         """Train all that follows the backbone, on its stored outputs."""
-        pooled = StoredActivations(network.backbone, self._images(self.lesson.pixels), self.runtime)
-        if start.embedding and new_backbone:
-            start = replace(start, embedding=replace(start.embedding, own=pooled.embedding()))
-        teacher, head = self._teacher(start.embedding), network.head()
-        recipe = head_recipe(self.recipe, len(pooled), warm_up)
-        bank = self._train(head, network.backbone, pooled, start.bank, recipe, teacher, None)
+        pooled, head = self._pooled(network), network.head()
+        teacher, recipe = (
+            self._teacher(start.embedding),
+            head_recipe(self.recipe, len(pooled), warm_up),
+        )
+        bank = self._train(head, network.backbone, pooled, start, recipe, teacher)
         features, logits = infer(head, pooled, np.arange(len(pooled)), self.runtime)
-        beliefs = teacher(features, logits) if teacher else None
-        consensus = beliefs.targets if beliefs and start.embedding else None
-        return replace(
-            start, features=features, logits=logits, bank=bank, consensus=consensus
-        ), beliefs
+        consensus = teacher(features, logits).targets if teacher and start.embedding else None
+        return replace(start, features=features, logits=logits, bank=bank, consensus=consensus)
 
-    def backbone(self, network: Network, start: Progress, beliefs: Beliefs | None) -> Progress:
+    def backbone(self, network: Network, start: Progress) -> Progress:
         """Train all that the recipe does not freeze, then let the head settle."""
-        pixels, teacher = self.lesson.pixels, self._teacher(start.embedding)
+        pixels = self.lesson.pixels
         if self.recipe.renormalise and not start.deep:
             renormalise(network, self._images(pixels), self.runtime, self.rng)
-        elif teacher and not beliefs:
-            beliefs = teacher(start.features, start.logits)  # spares a pass
+            if self.recipe.pseudo_labels != "none":
+                start = self._after_a_pass(network, start)
+        hold_early_layers(network.backbone, self.recipe.held)
         trunk, tail = split(network, self.recipe.frozen)
         inputs = self._inputs(trunk, pixels)
         recipe = backbone_recipe(self.recipe, len(inputs), self.runtime.device.type)
-        bank = self._train(tail, trunk, inputs, start.bank, recipe, teacher, beliefs)
-        trained = replace(start, bank=bank, deep=True)
+        bank = self._train(tail, trunk, inputs, start, recipe, self._teacher(start.embedding))
         if self.recipe.head_epochs:
-            return self.head(network, trained, new_backbone=True)[0]
+            return self.head(
+                network, self._after_a_pass(network, replace(start, bank=bank, deep=True))
+            )
         features, logits = infer(tail, inputs, np.arange(len(inputs)), self.runtime, "Pool pass")
         return Progress(features, logits, bank, embedding=None, deep=True)
+
+    def _after_a_pass(self, network: Network, stale: Progress) -> Progress:
+        pooled = self._pooled(network)
+        features, logits = infer(network.head(), pooled, np.arange(len(pooled)), self.runtime)
+        embedding = stale.embedding and replace(stale.embedding, own=pooled.embedding())
+        return replace(stale, features=features, logits=logits, embedding=embedding)
+
+    def _pooled(self, network: Network) -> StoredActivations:
+        return StoredActivations(network.backbone, self._images(self.lesson.pixels), self.runtime)
 
     def _train(
         self,
         tail: Network,
         trunk: nn.Module | None,
         inputs: Inputs,
-        anchors: Floats,
+        start: Progress,
         recipe: Recipe,
         teacher: Teacher | None,
-        beliefs: Beliefs | None,
     ) -> Floats:
         """Gives the bank as the training leaves it."""
         lesson, source = self.lesson, None
@@ -131,7 +141,8 @@ class _Phases:
             pixels, classes = lesson.source
             source = Examples(self._inputs(trunk, pixels), np.arange(len(classes)), classes)
         labelled = Examples(inputs, lesson.rows, lesson.classes)
-        bank = AnchorBank(self.runtime.tensor(anchors), recipe.bank_momentum)
+        bank = AnchorBank(self.runtime.tensor(start.bank), recipe.bank_momentum)
+        beliefs = teacher(start.features, start.logits) if teacher else None  # spares a pass
         VpaRound(tail, labelled, bank, recipe, self.runtime, self.rng, source).train(
             teacher, beliefs
         )
@@ -147,5 +158,4 @@ class _Phases:
         return ImageInputs(pixels, self.runtime, self.recipe.flip, self.recipe.distortion)
 
     def _inputs(self, trunk: nn.Module | None, pixels: Pixels) -> Inputs:
-        images = self._images(pixels)
-        return images if trunk is None else StoredActivations(trunk, images, self.runtime)
+        return behind(trunk, self._images(pixels), self.runtime)

@@ -4,20 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows
+from lftl.arrays import Floats, Rows, softmax
 from lftl.settings import Recipe
 
-_LARGE_SHIFT = 0.5  # of the predictions that guessing at random would overturn
+_LARGE_SHIFT = 0.6  # of the predictions that guessing at random would overturn
+_CROWDED = 0.3
+_KNOWN_SHARE, _EVIDENCE = 0.25, 3.0  # of the claimed log-likelihood, and in nats
 _HEAD_BATCH, _HEAD_LABELLED_BATCH, _HEAD_STEPS = 128, 32, (15, 200)
 _MOST_STEPS_FACTOR = {"cpu": 4, "mps": 8, "cuda": 32}
 
 
-def shift_is_large(source_predictions: Rows, logits: Floats) -> bool:
-    """Judged by how many of the source model's predictions the adapted head overturns.
+def has_collapsed(logits: Floats, rows: Rows, classes: Rows) -> bool:
+    """Whether a model puts much of the pool in one class, and labels new to it say that is wrong.
 
-    That needs no test labels, and unlike confidence it is not fooled by a model that is sure
-    and wrong.
+    They do if it knows far less about them than it claims. Hard picks alone do not, because it
+    claims little about those. Training the head cannot mend a collapse.
     """
+    largest_share = np.bincount(logits.argmax(axis=1)).max() / len(logits)
+    if largest_share <= max(_CROWDED, 1.5 / logits.shape[1]):
+        return False
+    chances = 0.95 * softmax(logits[rows]) + 0.05 / logits.shape[1]  # allows for a wrong label
+    gains = np.log(chances * logits.shape[1])  # over guessing
+    shown, claimed = gains[np.arange(len(classes)), classes].sum(), (chances * gains).sum()
+    return bool(shown < min(_KNOWN_SHARE * claimed, claimed - _EVIDENCE))
+
+
+def overturns_most(source_predictions: Rows, logits: Floats) -> bool:
+    """Whether the adapted head contradicts the source model so often that the shift is large."""
     seen = source_predictions >= 0
     overturned = np.count_nonzero(source_predictions[seen] != logits[seen].argmax(axis=1))
     return bool(overturned > _LARGE_SHIFT * (1 - 1 / logits.shape[1]) * seen.sum())

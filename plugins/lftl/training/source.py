@@ -14,11 +14,13 @@ from lftl.errors import LftlError
 from lftl.models.backbones import describe_backbone
 from lftl.models.network import Network
 from lftl.models.records import new_network, record, weights_of
+from lftl.models.split import split
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
+from lftl.training.activations import behind
 from lftl.training.batches import shuffled_batches
 from lftl.training.inference import infer
-from lftl.training.inputs import ImageInputs
+from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.optimiser import Optimiser
 from lftl.training.runtime import Runtime, choose_runtime
 
@@ -36,7 +38,8 @@ def train_source_model(pool: Pool, truth: Truth, recipe: Recipe, device: str) ->
         targets = truth.of(inputs.pixels.pool.ids, classes)
         if len(set(targets.tolist())) < 2:
             raise LftlError("Training needs readable images of at least 2 classes.")
-        _fit(network, inputs, targets, recipe, runtime, rng)
+        trunk, tail = split(network, recipe.source_frozen)
+        _fit(tail, behind(trunk, inputs, runtime), targets, recipe, runtime, rng)
     return record(network, architecture, classes, preprocessing)
 
 
@@ -50,7 +53,7 @@ def validation_split(targets: Rows, share: float, rng: np.random.Generator) -> t
 
 def _fit(
     network: Network,
-    inputs: ImageInputs,
+    inputs: Inputs,
     targets: Rows,
     recipe: Recipe,
     runtime: Runtime,

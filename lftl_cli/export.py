@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+
+from lftl_cli import options
+from lftl_cli.results import describe_inputs
+from lftl_cli.terminal import say
+
+
+@click.command("export")
+@options.cur
+@click.option(
+    "--format",
+    "format_",
+    default="state-dict",
+    show_default=True,
+    type=click.Choice(["state-dict", "safetensors", "shot", "onnx"]),
+)
+@click.option("--out", required=True, type=options.PATH, help="A file; for shot, a folder.")
+@options.force
+def command(cur: Path, format_: str, out: Path, force: bool) -> None:
+    """Write the model in a form that loads without lftl."""
+    from lftl.errors import some_of
+    from lftl.porting import export_model
+    from lftl.rounds import open_checkpoint
+
+    checkpoint = open_checkpoint(cur)
+    export_model(checkpoint, format_, out, force=force)
+    model = checkpoint.model
+    say(f"Wrote {out}: {model.architecture.library}'s {model.architecture.backbone}.")
+    say(f"{describe_inputs(model.preprocessing)} Outputs: {some_of(model.classes, 10)}.")

@@ -1,0 +1,1 @@
+"""Batches out to labelling tools, and their answers back in."""

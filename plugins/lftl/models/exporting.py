@@ -1,0 +1,107 @@
+"""A checkpoint's model in forms that load without lftl."""
+
+import json
+import logging
+import warnings
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from lftl.errors import LftlError
+from lftl.extras import require
+from lftl.models.records import restore
+from lftl.models.users_models import TransformersLogits, build_classifier, find_head
+from lftl.store.checkpoint import Model
+
+
+def plain_classifier(model: Model) -> nn.Module:
+    """The model as its own library builds it: images in, logits out."""
+    network, architecture = restore(model), model.architecture
+    if architecture.head:
+        network.backbone.set_submodule(architecture.head, network.classifier)
+        return network.backbone
+    # Bottleneck, batch norm and classifier are all affine, so together they are one linear layer.
+    whole = build_classifier(replace(architecture, bottleneck=0), len(model.classes))
+    head = find_head(whole, model.preprocessing.crop)
+    width = whole.get_parameter(f"{head}.weight").shape[1]
+    with torch.no_grad():
+        corners = torch.cat([torch.zeros(1, width), torch.eye(width)]).double()
+        logits = network.classifier.double()(network.neck.double()(corners))
+    layer = {f"{head}.weight": (logits[1:] - logits[0]).T, f"{head}.bias": logits[0]}
+    whole.load_state_dict(network.backbone.state_dict() | layer)
+    return whole.eval()
+
+
+def description(model: Model) -> dict[str, str]:
+    """What a user's code needs beside the weights, as JSON texts."""
+    return {
+        "classes": json.dumps(list(model.classes)),
+        "preprocessing": json.dumps(asdict(model.preprocessing)),
+    }
+
+
+def write_state_dict(model: Model, path: Path) -> None:
+    with path.open("wb") as file:
+        torch.save(_state(model), file)
+
+
+def write_safetensors(model: Model, path: Path) -> None:
+    path.write_bytes(safetensors.torch.save(_state(model), {"format": "pt", **description(model)}))
+
+
+def write_shot(model: Model, folder: Path) -> None:
+    if not model.architecture.bottleneck:
+        raise LftlError("SHOT's files need a bottleneck, and this model has none. Use state-dict.")
+    network = restore(model)
+    parts = {
+        "F": network.backbone,
+        "B": network.neck,
+        "C": nn.ModuleDict({"fc": network.classifier}),
+    }
+    folder.mkdir()
+    for letter, part in parts.items():
+        torch.save(part.state_dict(), folder / f"source_{letter}.pt")
+
+
+def write_onnx(model: Model, path: Path) -> None:
+    """Checked in onnxruntime, at another batch size than it was traced with."""
+    require("onnxscript", "onnx")
+    onnxruntime, whole, side = (
+        require("onnxruntime", "onnx"),
+        plain_classifier(model),
+        model.preprocessing.crop,
+    )
+    images = torch.randn(3, 3, side, side, generator=torch.Generator().manual_seed(0))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            whole,
+            (images[:2],),
+            input_names=["images"],
+            output_names=["logits"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    if program is None:
+        raise LftlError("torch could not export this model to ONNX. Use state-dict.")
+    program.model.metadata_props.update(description(model))
+    path.write_bytes(program.model_proto.SerializeToString())
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    with torch.no_grad():
+        expected = whole(images).numpy()
+    error = np.abs(session.run(None, {"images": images.numpy()})[0] - expected).max()
+    if not error <= 1e-3 * max(1, np.abs(expected).max()):
+        raise LftlError(
+            f"In onnxruntime the logits are off by {error:.3g}, so nothing was written."
+        )
+
+
+def _state(model: Model) -> dict[str, Tensor]:
+    whole = plain_classifier(model)
+    state = (whole.model if isinstance(whole, TransformersLogits) else whole).state_dict()
+    return {name: tensor.contiguous().clone() for name, tensor in state.items()}

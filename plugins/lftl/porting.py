@@ -1,0 +1,84 @@
+"""Models in and out. Importing this loads torch."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from lftl import rounds
+from lftl.data.class_lists import read_class_list
+from lftl.errors import LftlError
+from lftl.models import exporting, importing
+from lftl.models.users_models import register_module
+from lftl.recipe_files import RecipeSource, load_recipe
+from lftl.store.atomic import atomic_path, check_free
+from lftl.store.checkpoint import Checkpoint
+from lftl.store.checkpoint_file import save_checkpoint
+
+__all__ = ["export_model", "import_model", "register_module", "to_module"]
+log = logging.getLogger(__name__)
+_WRITERS = {
+    "state-dict": exporting.write_state_dict,
+    "safetensors": exporting.write_safetensors,
+    "shot": exporting.write_shot,
+    "onnx": exporting.write_onnx,
+}
+
+
+def import_model(
+    module: nn.Module | None = None,
+    out: str | Path | None = None,
+    *,
+    weights: str | Path | None = None,
+    backbone: str | None = None,
+    shot: str | Path | None = None,
+    hub: str | None = None,
+    classes: Sequence[str] | str | Path | None = None,
+    recipe: RecipeSource = "default",
+    force: bool = False,
+    **preprocessing: Any,
+) -> Checkpoint:
+    """A first checkpoint from a module, `weights` and `backbone`, SHOT's folder or a `hub` name.
+
+    `classes` are the names in the order of the logits, or a file of them. Further arguments
+    correct the fields of `Preprocessing`, which default to those of the model's library.
+    """
+    chosen = load_recipe(recipe)
+    if out is not None:
+        check_free(Path(out), force)
+    names = read_class_list(Path(classes)) if isinstance(classes, str | Path) else classes
+    given = [source for source in (module, weights, shot, hub) if source is not None]
+    if len(given) != 1 or (weights is None) != (backbone is None):
+        raise LftlError("Give one model: --weights with --backbone, --shot, or --hub.")
+    if module is not None:
+        imported = importing.from_module(module, preprocessing)
+    elif weights and backbone:
+        imported = importing.from_weights(Path(weights), backbone, preprocessing)
+    elif shot:
+        imported = importing.from_shot(Path(shot), preprocessing)
+    else:
+        imported = importing.from_hub(str(hub), preprocessing)
+    checkpoint = Checkpoint(imported.as_model(names), chosen)
+    if not names and not imported.classes:
+        log.warning("The classes are named 0, 1, 2 and so on. --classes gives them names.")
+    if out is not None:
+        save_checkpoint(checkpoint, out, overwrite=force)
+    return checkpoint
+
+
+def export_model(
+    cur: rounds.CheckpointSource, format: str, out: str | Path, *, force: bool = False
+) -> None:
+    """Write the model as state-dict, safetensors, onnx, or shot (a folder)."""
+    if format not in _WRITERS:
+        raise LftlError(f"The format is {format!r}, but must be one of {', '.join(_WRITERS)}.")
+    model = rounds.open_checkpoint(cur).model
+    with atomic_path(Path(out), overwrite=force and format != "shot") as partial:
+        _WRITERS[format](model, partial)
+
+
+def to_module(cur: rounds.CheckpointSource) -> nn.Module:
+    """The model in its own architecture, in eval mode: normalised images in, logits out."""
+    return exporting.plain_classifier(rounds.open_checkpoint(cur).model)
