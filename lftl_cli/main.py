@@ -8,6 +8,7 @@ import click
 from lftl.errors import LftlError
 from lftl_cli import (
     adapt,
+    cache,
     demo,
     evaluate,
     export,
@@ -56,5 +57,6 @@ for module in (
     predict,
     export,
     run,
+    cache,
 ):
     main.add_command(module.command)

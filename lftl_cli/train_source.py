@@ -13,6 +13,7 @@ from lftl_cli.terminal import say
 @click.option("--weights", metavar="FILE|none", help="Local weights for the backbone, or none.")
 @click.option("--epochs", type=int, help="Default: the recipe's.")
 @click.option("--recipe", default="default", metavar="NAME|FILE", show_default=True)
+@options.guide
 @options.assignments
 @options.seed
 @options.device
@@ -24,6 +25,7 @@ def command(
     weights: str | None,
     epochs: int | None,
     recipe: str,
+    guide: str | None,
     assignments: tuple[str, ...],
     seed: int | None,
     device: str,
@@ -33,7 +35,12 @@ def command(
     from lftl import rounds
 
     settings = options.settings(
-        assignments, backbone=backbone, backbone_weights=weights, source_epochs=epochs, seed=seed
+        assignments,
+        guide=guide,
+        backbone=backbone,
+        backbone_weights=weights,
+        source_epochs=epochs,
+        seed=seed,
     )
     trained = rounds.train_source(data, out, recipe=recipe, device=device, force=force, **settings)
     say(f"Wrote {out}, with {len(trained.model.classes)} classes.")

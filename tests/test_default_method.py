@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from lftl import cas_scores, rounds
 from lftl.arrays import unit_rows
-from lftl.neighbours.consensus import Consensus, balancing_strength
+from lftl.neighbours.consensus import Consensus, SourceVotes, balancing_strength
 from lftl.neighbours.embedding import Embedding, whiten
 from lftl.neighbours.graph import nearest
 from lftl.sampling.candidates import Candidates
@@ -17,7 +17,12 @@ from lftl.sampling.coverage import coverage
 from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.training import adaptation
-from lftl.training.effort import backbone_recipe, has_collapsed, overturns_most
+from lftl.training.effort import (
+    backbone_recipe,
+    has_collapsed,
+    overturns_most,
+    source_had_collapsed,
+)
 
 NO_ROWS = np.empty(0, np.intp)
 
@@ -81,6 +86,18 @@ def test_neighbours_and_one_label_overrule_the_model(guided):
     assert np.array_equal(consensus(logits).targets.argmax(axis=1), classes)
 
 
+def test_a_model_that_is_sure_and_rarely_contradicted_is_left_alone():
+    points, classes = clusters([30, 30, 30])
+    classes[0] = 1  # it looks like class 0
+    logits = np.float32(5 * np.eye(3)[classes])
+
+    def belief(margin):
+        votes = SourceVotes(classes, np.full(90, margin, np.float32))
+        return Consensus(Embedding(points), NO_ROWS, NO_ROWS, votes)(logits).targets[0].argmax()
+
+    assert (belief(5), belief(0.1)) == (1, 0)
+
+
 def test_a_skewed_pool_is_not_evened_out():
     points, classes = clusters([180, 10, 10, 0])
     beliefs = Consensus(Embedding(points), NO_ROWS, NO_ROWS)(np.float32(2 * np.eye(4)[classes]))
@@ -95,6 +112,9 @@ def test_labels_tell_a_collapsed_model_from_a_skewed_pool_and_from_hard_picks():
     assert not has_collapsed(sure, rows, np.array([0] * 9 + [1]))
     assert not has_collapsed(np.tile([2.1, 2, 0, 0], (10, 1)), rows, np.ones(10, int))
     assert not has_collapsed(sure, NO_ROWS, NO_ROWS)
+    assert source_had_collapsed(np.zeros(50, int), rows, rows % 4, 4)
+    assert not source_had_collapsed(np.zeros(50, int), rows, rows % 2, 4)
+    assert not source_had_collapsed(np.arange(50) % 4, rows, (rows + 1) % 4, 4)
 
 
 def test_whitening_lets_content_show_under_style():

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.base import clone, is_classifier
 
 from lftl import LftlError, rounds
-from lftl.modal import ContrastiveSampling, VPAClassifier
+from lftl.modal import ContrastiveSampling, Sampling, VPAClassifier
 
 
 @pytest.fixture
@@ -40,9 +40,13 @@ def test_paths_ids_and_arrays_predict_alike(r1, pool, paths):
     )
 
 
-def test_a_pool_of_arrays_with_class_indices(r0, paths, tmp_path):
+@pytest.mark.parametrize(("recipe", "strategy"), [("short", "cas"), ("default", "coverage")])
+def test_a_pool_of_arrays_with_class_indices(r0, paths, tmp_path, guide, recipe, strategy):
     arrays = np.stack([np.asarray(Image.open(path)) for path in paths])
-    learner = ActiveLearner(VPAClassifier(r0, pool=arrays), ContrastiveSampling())
+    learner = ActiveLearner(
+        VPAClassifier(r0, arrays, recipe=recipe, settings={"guide": guide, "steps": 2}),
+        Sampling(strategy),
+    )
     asked = []
     for _ in range(2):
         indices, rows = learner.query(arrays, n_instances=3)

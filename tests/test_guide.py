@@ -26,7 +26,9 @@ def play_the_colleague(page, truth):
 def test_the_guide(source_images, guide, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("new_camera").mkdir()
-    truth = {Path(shutil.copy(f, "new_camera")).name: f.parent.name for f in source_images.glob("*/*")}
+    truth = {
+        Path(shutil.copy(f, "new_camera")).name: f.parent.name for f in source_images.glob("*/*")
+    }
     torch.manual_seed(0)
     original = torchvision.models.resnet18(num_classes=3).state_dict()
     torch.save(original, "model.pt")

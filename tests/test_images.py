@@ -67,7 +67,13 @@ def test_each_image_is_decoded_once_until_it_changes(own_pool, cold_cache, monke
     for _ in range(2):
         Pixels(open_pool(own_pool), Preprocessing(8, 8)).take(np.arange(60))
     assert len(decoded) == 60
-    Image.new("RGB", (5, 5), "red").save(decoded[0])
+    Image.new("RGB", (5, 5), "red").save(next(own_pool.glob("*/*")))
     images = Pixels(open_pool(own_pool), Preprocessing(8, 8))
-    assert decoded[60:] == decoded[:1]
+    assert len(decoded) == 61
     assert (images.take(np.arange(60)) == (255, 0, 0)).all(axis=(1, 2, 3)).sum() == 1
+
+
+def test_a_file_that_changes_in_mid_run_is_not_cached_as_its_old_self(own_pool, cold_cache):
+    pool = open_pool(own_pool)
+    Image.new("RGB", (5, 5), "red").save(pool.source(3))
+    assert pool.ids[3] not in Pixels(pool, Preprocessing(8, 8)).pool.ids

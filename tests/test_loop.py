@@ -74,7 +74,13 @@ def test_hiding_class_folders_changes_no_pick(r0, pool, tmp_path, recipe, guide,
     assert loop(pool) == loop(flat)
 
 
-def test_scoring_stored_outputs_needs_no_torch_and_no_cache(r1, r2, cold_cache):
+@pytest.mark.parametrize("recipe", ["short", "default"])
+def test_scoring_stored_outputs_needs_no_torch_and_no_cache(
+    r1, tmp_path, cold_cache, recipe, guide
+):
+    labels, r2 = answers_for(rounds.score(r1, budget=4).images), tmp_path / "r2"
+    rounds.adapt(r1, labels, r2, recipe=recipe, guide=guide, steps=2)
+    shutil.rmtree(cold_cache)
     code = (
         "import sys, lftl, lftl.modal; from lftl_cli.main import main;"
         f"main(['score', '--prev', {str(r1)!r}, '--cur', {str(r2)!r}], standalone_mode=False);"

@@ -60,6 +60,7 @@ def test_every_bad_row_is_named(tmp_path):
     [
         (b"c.jpg,cat", "no header row"),
         (b"", "no header row"),
+        (b"image,predicted,label\nc.jpg,cat,", "no answer"),
         ("image,label".encode("utf-16"), "UTF-8"),
         (b"image,label\nc.jpg,,cat", "more cells"),
         (b"image,label,label\nc.jpg,,cat", "two columns"),
@@ -108,6 +109,10 @@ def test_lists(own_pool, line):
     assert truth.class_names() == order
     by_folder = Truth(own_pool).of(folder.ids, sorted(order))
     assert np.array_equal(truth.of(folder.ids, sorted(order)), by_folder)
+
+
+def test_a_lone_folder_above_the_classes(own_pool):
+    assert Truth(own_pool.parent).class_names() == ["bar", "cross", "disc"]
 
 
 def test_a_lists_bare_numbers_are_positions(tmp_path):

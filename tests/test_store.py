@@ -4,7 +4,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from helpers import CLASSES, refused, same_weights
+from helpers import CLASSES, ok, refused, same_weights
 
 from lftl import LftlError
 from lftl.store import cache
@@ -122,3 +122,11 @@ def test_cache_keeps_to_its_limit(cold_cache, monkeypatch):
     assert sum(stat.st_size for stat in cache.cached_shards().values()) < 500_000
     assert RowCache("test", 3).holds(KEYS).all()
     assert not RowCache("test", 0).holds(KEYS).any()
+
+
+def test_clearing_the_cache_spares_other_files(cold_cache):
+    RowCache("pixels").add([(KEYS, VALUES)])
+    (cold_cache / "mine.txt").write_text("kept")
+    assert "pixels" in ok("cache")
+    ok("cache", "--clear")
+    assert [path.name for path in cold_cache.iterdir()] == ["mine.txt"]

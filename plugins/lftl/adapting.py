@@ -1,7 +1,7 @@
 """One round: a checkpoint and new answers in, the next checkpoint out."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,9 @@ from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.labelling import locate, training_labels, with_answers
 from lftl.likeness import embedding_on
+from lftl.neighbours.consensus import SourceVotes
 from lftl.outputs import outputs_on, predictions_by_round
+from lftl.sampling.cas import top_two_gap
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Anchors, Checkpoint, Round
 from lftl.store.hdf5 import loaded
@@ -23,7 +25,7 @@ from lftl.store.hdf5 import loaded
 def adapt_round(
     parent: Checkpoint,
     pool: Pool,
-    sources: Iterable[LabelSource],
+    sources: Sequence[LabelSource],
     recipe: Recipe,
     device: str,
     source_images: tuple[Pixels, Rows] | None = None,
@@ -50,7 +52,14 @@ def adapt_round(
         deep=any(entry.deep for entry in parent.history),
     )
     fresh = ~np.isin(rows, training_labels(parent.labels, pool)[0])
-    lesson = Lesson(number, pixels, rows, classes, fresh, past[:, 0], source_images)
+    margins = (
+        top_two_gap(start.logits)
+        if before.source_margins is None
+        else loaded(before.source_margins)
+    )
+    lesson = Lesson(
+        number, pixels, rows, classes, fresh, SourceVotes(past[:, 0], margins), source_images
+    )
     model, end = adapt_model(parent.model, start, lesson, recipe, device)
     entry = Round(
         round=number,
@@ -67,6 +76,7 @@ def adapt_round(
         logits=end.logits,
         parent_logits=start.logits,
         past_predictions=past,
+        source_margins=margins,
         embedding=end.embedding.own if end.embedding else None,
         guide=end.embedding.guide if end.embedding else None,
         consensus=end.consensus,

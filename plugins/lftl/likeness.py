@@ -47,10 +47,12 @@ def guide_features(pool: Pool, recipe: Recipe, device: str) -> Floats:
 
 def _own(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Floats:
     def compute(rows: Rows) -> Floats:
-        from lftl.data.pixels import Pixels
+        from lftl.data.pixels import all_pixels
         from lftl.training.passes import backbone_embedding
 
-        return backbone_embedding(model, Pixels(pool, model.preprocessing), recipe, device)[rows]
+        return backbone_embedding(model, all_pixels(pool, model.preprocessing), recipe, device)[
+            rows
+        ]
 
     model, whole_pool = checkpoint.model, digest(pool.digests.tobytes())
     cache = RowCache(

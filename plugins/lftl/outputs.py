@@ -14,14 +14,14 @@ from lftl.store.hdf5 import loaded
 
 
 def pool_of(outputs: PoolOutputs) -> Pool:
-    return Pool(outputs.location, outputs.root, outputs.ids, outputs.digests)
+    return Pool(outputs.location, outputs.root, outputs.ids, outputs.digests, outputs.arrays)
 
 
 def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> PoolOutputs:
     """Outputs for the readable images. Rows are matched by content, so they follow a rename."""
     model, stored = checkpoint.model, checkpoint.pool
     if stored and np.array_equal(stored.digests, pool.digests):
-        return replace(stored, location=pool.location, root=pool.root, ids=pool.ids)
+        return replace(stored, **vars(pool))
     cache = RowCache("outputs", model.id, model.preprocessing, recipe.precision, device)
     pool = _without_unreadable(checkpoint, pool, cache)
     at = _stored_rows(checkpoint, pool)
@@ -34,8 +34,13 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
             pool.digests[new], lambda rows: _run(checkpoint, pool.subset(new[rows]), recipe, device)
         )
         features[new], logits[new] = both[:, :-classes], both[:, -classes:]
-    outputs = PoolOutputs(pool.location, pool.root, pool.ids, pool.digests, features, logits)
-    if not stored or stored.parent_logits is None or stored.past_predictions is None:
+    outputs = PoolOutputs(**vars(pool), features=features, logits=logits)
+    if (
+        not stored
+        or stored.parent_logits is None
+        or stored.past_predictions is None
+        or stored.source_margins is None
+    ):
         return outputs
     features[known] = loaded(stored.features)[at[known]]
     logits[known] = loaded(stored.logits)[at[known]]
@@ -43,6 +48,7 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
         outputs,
         parent_logits=contrast_rows(logits, loaded(stored.parent_logits), at),
         past_predictions=np.where(known[:, None], loaded(stored.past_predictions)[at], -1),
+        source_margins=np.where(known, loaded(stored.source_margins)[at], 0),
     )
 
 
@@ -76,10 +82,10 @@ def _without_unreadable(checkpoint: Checkpoint, pool: Pool, cache: RowCache) -> 
 
 
 def _run(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Floats:
-    from lftl.data.pixels import Pixels
+    from lftl.data.pixels import all_pixels
     from lftl.training.passes import pool_pass
 
-    pixels = Pixels(pool, checkpoint.model.preprocessing)
+    pixels = all_pixels(pool, checkpoint.model.preprocessing)
     both = np.hstack(pool_pass(checkpoint.model, pixels, recipe, device))
     if not np.isfinite(both).all():
         raise LftlError("The model gives NaN on this pool. Try --set precision=float32.")

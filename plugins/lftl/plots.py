@@ -73,7 +73,9 @@ def pool_map(places: Floats, predicted: Rows, queried: Mask, classes: Sequence[s
         axes.scatter(own[:, 0], own[:, 1], s=8, color=f"C{rank % 10}", alpha=0.6, linewidths=0)
         if rank < _MOST_NAMES:
             box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
-            axes.annotate(_text(classes[index]), tuple(np.median(own, axis=0)), size=9, bbox=box)
+            reach = 0.1 * np.ptp(places)  # a class may lie in several clumps, so take the densest
+            densest = (np.linalg.norm(own[:, None] - own, axis=2) < reach).sum(axis=1).argmax()
+            axes.annotate(_text(classes[index]), tuple(own[densest]), size=9, bbox=box)
     axes.scatter(
         places[queried, 0], places[queried, 1], s=50, facecolors="none", edgecolors="black"
     )

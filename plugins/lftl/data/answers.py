@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lftl.data.text import Names
 from lftl.data.tools.formats import read_replies
 from lftl.data.tools.forms import SKIP, Reply, Ticket
-from lftl.errors import raise_all
+from lftl.errors import LftlError, raise_all, some_of
 from lftl.store.checkpoint import SKIPPED
 
 LabelSource = str | Path | Mapping[str, str]
@@ -29,7 +29,7 @@ class Answers:
 
 
 def read_answers(
-    sources: Iterable[LabelSource], images: Mapping[str, Ticket], classes: Sequence[str]
+    sources: Sequence[LabelSource], images: Mapping[str, Ticket], classes: Sequence[str]
 ) -> Answers:
     """Read files, folders, or mappings from image ID to class name.
 
@@ -42,6 +42,11 @@ def read_answers(
             checker.add("The labels", replies, answers)
         else:
             checker.add(str(source), read_replies(Path(source)), answers)
+    if not answers.given and (files := [str(s) for s in sources if not isinstance(s, Mapping)]):
+        raise LftlError(
+            f"There is no answer in {some_of(files)}. Fill in the labels and save, "
+            "or leave --labels out to adapt without new ones."
+        )
     return answers
 
 

@@ -1,6 +1,7 @@
 """From an image file or array to the RGB pixels that a person sees, at a model's size."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -14,7 +15,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
 
-def model_pixels(source: Path | Array, preprocessing: Preprocessing) -> Array:
+def model_pixels(source: Path | BinaryIO | Array, preprocessing: Preprocessing) -> Array:
     """(resize, resize, 3) uint8 pixels."""
     side = preprocessing.resize
     resample = Image.Resampling[preprocessing.interpolation.upper()]
@@ -29,7 +30,7 @@ def model_pixels(source: Path | Array, preprocessing: Preprocessing) -> Array:
     return np.asarray(image.resize(size, resample).crop((left, top, left + side, top + side)))
 
 
-def read_rgb(source: Path | Array, side: int) -> Image.Image:
+def read_rgb(source: Path | BinaryIO | Array, side: int) -> Image.Image:
     """The upright RGB picture. A large JPEG is decoded smaller, but at least twice `side`."""
     if isinstance(source, np.ndarray):
         return _as_rgb(Image.fromarray(source))

@@ -22,7 +22,7 @@ class Truth:
         self._is_list = not self._location.is_dir()
         entries = list_images(self._location).entries
         if not self._is_list:
-            entries = {name: name.split("/")[0] if "/" in name else None for name in entries}
+            entries = _class_folders(list(entries))
         self._labels = {name: label for name, label in entries.items() if label is not None}
         if unlabelled := sorted(entries.keys() - self._labels.keys()):
             raise LftlError(
@@ -68,3 +68,11 @@ class Truth:
         pairs = {(label, PurePosixPath(name).parent.name) for name, label in self._labels.items()}
         folders = {folder for _, folder in pairs if folder}
         return dict(pairs) if len(pairs) == len(folders) == len(self._distinct) else {}
+
+
+def _class_folders(ids: Sequence[str]) -> dict[str, str | None]:
+    """The first level whose folders differ, so that a lone `images/` above them is no class."""
+    folders = {name: name.split("/")[:-1] for name in ids}
+    levels = range(min(map(len, folders.values())))
+    level = next((at for at in levels if len({f[at] for f in folders.values()}) > 1), 0)
+    return {name: parts[level] if parts else None for name, parts in folders.items()}

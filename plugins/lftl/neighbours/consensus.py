@@ -12,6 +12,7 @@ _LABEL_WEIGHT = 10.0  # a label counts as this many predictions
 _FROM_NEIGHBOURS = 0.85
 _SPREADING_STEPS = 20
 _RIDGE = 3.0
+_SMALL_SHIFT, _TRUST = 0.15, 1.0
 _BALANCING = 0.85
 _USUAL_BIAS = 0.06  # how uneven a shift alone makes predictions: KL from uniform, over ln(classes)
 
@@ -21,10 +22,20 @@ class Beliefs(NamedTuple):
     prior: Floats  # (C,) the classes' estimated shares of the pool
 
 
+class SourceVotes(NamedTuple):
+    """What the source model said. For an image that it never saw: class -1 and margin 0."""
+
+    classes: Rows
+    margins: Floats  # of its logits
+
+
 class Consensus:
     """Call it with a model's logits on the pool. `classes` are the labels of the pool's `rows`."""
 
-    def __init__(self, embedding: Embedding, rows: Rows, classes: Rows) -> None:
+    def __init__(
+        self, embedding: Embedding, rows: Rows, classes: Rows, source: SourceVotes | None = None
+    ) -> None:
+        self._source = source
         self._graph, self._guide = neighbour_graph(embedding.points()), embedding.guide
         self._rows, self._classes = rows, classes
         self._weights = np.ones((len(embedding.own), 1), np.float32)
@@ -38,6 +49,8 @@ class Consensus:
         shares = _sharpened(beliefs).mean(axis=0)
         strength = balancing_strength(shares)
         balanced = beliefs / (shares + 0.1 / len(shares)) ** (_BALANCING * strength)
+        if self._source:
+            _defer(balanced, self._source)
         targets = self._with_labels(_sharpened(balanced))
         prior = (targets.mean(axis=0) + 1e-4) ** (1 - strength)
         return Beliefs(targets, prior / prior.sum())
@@ -66,6 +79,14 @@ def balancing_strength(shares: Floats) -> float:
     unevenness = float(shares @ np.log(shares * len(shares) + 1e-9))
     usual = _USUAL_BIAS * float(np.log(len(shares)))
     return (usual / max(unevenness, usual)) ** 2
+
+
+def _defer(beliefs: Floats, source: SourceVotes) -> None:
+    """If neighbours rarely contradict the source model, they are the likelier to be wrong."""
+    seen = np.flatnonzero(source.classes >= 0)
+    overturned = np.count_nonzero(beliefs[seen].argmax(axis=1) != source.classes[seen])
+    trust = _TRUST * max(0.0, 1 - overturned / (_SMALL_SHIFT * max(1, len(seen))))
+    beliefs[seen, source.classes[seen]] *= np.exp(trust * source.margins[seen].clip(max=10))
 
 
 def _sharpened(beliefs: Floats) -> Floats:

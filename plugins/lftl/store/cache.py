@@ -20,6 +20,7 @@ import platformdirs
 from lftl.arrays import Array, Digests, Mask, Rows
 from lftl.errors import LftlError
 from lftl.store.atomic import atomic_path
+from lftl.store.hdf5 import writing
 
 _LAYOUT = 1  # raise this when the same producer would now give other rows
 _SHARD_BYTES = 32 << 20
@@ -140,7 +141,7 @@ class RowCache:
         path = self.folder / f"{time.time_ns()}-{secrets.token_hex(4)}.lftl-rows"  # later rows win
         chunks = (int(np.clip(_CHUNK_BYTES // rows[0].nbytes, 1, len(rows))), *rows.shape[1:])
         try:
-            with atomic_path(path, durable=False) as partial, h5py.File(partial, "w") as shard:
+            with atomic_path(path, durable=False) as partial, writing(partial) as shard:
                 shard.create_dataset("keys", data=keys, fletcher32=True)
                 shard.create_dataset("rows", data=rows, chunks=chunks, fletcher32=True)
         except (OSError, RuntimeError, LftlError):

@@ -47,9 +47,11 @@ class PoolOutputs:
     logits: Floats | Stored[Floats]
     parent_logits: Floats | Stored[Floats] | None = None
     past_predictions: Rows | Stored[Rows] | None = None  # (N, rounds); -1 before an image came
+    source_margins: Floats | Stored[Floats] | None = None  # (N,); 0 for an image that came later
     embedding: Floats | Stored[Floats] | None = None
     guide: Floats | Stored[Floats] | None = None
     consensus: Floats | Stored[Floats] | None = None
+    arrays: Mapping[str, Array] = field(default_factory=dict)  # images from Python; never stored
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,7 @@ FORMAT_VERSION = 1
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: str | Path, *, overwrite: bool = False) -> None:
-    with (
-        atomic_path(Path(path), overwrite=overwrite) as partial,
-        partial.open("wb+") as raw,  # through a Python file, a full disk is an ordinary OSError
-        h5py.File(raw, "w", libver=("v110", "v110")) as file,  # checksums the metadata
-    ):
+    with atomic_path(Path(path), overwrite=overwrite) as partial, hdf5.writing(partial) as file:
         file.attrs["lftl_format"] = FORMAT_VERSION
         _write(file, checkpoint)
 
@@ -70,7 +66,7 @@ def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
     _write_table(file, "labels", vars(checkpoint.labels))
     _write_table(file, "anchors", vars(checkpoint.anchors))
     if pool:
-        columns = dict(vars(pool))
+        columns = {name: value for name, value in vars(pool).items() if name != "arrays"}
         place = {name: os.fspath(columns.pop(name)) for name in ("location", "root")}
         hdf5.write_json(file, "pool/place", place)
         _write_table(file, "pool", columns)
@@ -122,17 +118,19 @@ def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOu
     classes, inputs = hdf5.member(file, "classifier").shape
     if classes != len(model.classes):
         raise ValueError("the classifier does not have a row for each class")
-    widths = {
-        "features": inputs - 1,
-        "logits": classes,
-        "parent_logits": classes,
-        "past_predictions": rounds,
+    row_shapes: dict[str, tuple[int, ...]] = {
+        "features": (inputs - 1,),
+        "logits": (classes,),
+        "parent_logits": (classes,),
+        "past_predictions": (rounds,),
+        "source_margins": (),
     }
-    optional = {"embedding": None, "guide": None, "consensus": classes}
-    widths |= {column: width for column, width in optional.items() if column in file["pool"]}
-    for column, width in widths.items():
+    for column in {"embedding", "guide", "consensus"} & set(hdf5.member(file, "pool")):
+        width = hdf5.member(file, f"pool/{column}").shape[-1]
+        row_shapes[column] = (classes if column == "consensus" else width,)
+    for column, row_shape in row_shapes.items():
         shape = hdf5.member(file, f"pool/{column}").shape
-        if shape != (len(table["ids"]), width or shape[-1]):
+        if shape != (len(table["ids"]), *row_shape):
             raise ValueError(f"pool/{column} has the wrong shape, {shape}")
         table[column] = Stored(path, model.id, f"pool/{column}")
     return PoolOutputs(place["location"], Path(place["root"]), **table)

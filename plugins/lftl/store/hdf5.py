@@ -1,5 +1,6 @@
 """Plain arrays, names and JSON in HDF5, written with checksums and read without trust."""
 
+import io
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,41 @@ from lftl.errors import LftlError
 T = TypeVar("T")
 _CHUNK_ROWS = 256
 _CHUNK_BYTES = 1 << 18
+
+
+class _PatientFile(io.FileIO):
+    """Keeps a failure until HDF5 has finished, because HDF5 can crash the process on one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[h5py.File]:
+    """A new file with checksummed metadata. A full disk is an ordinary OSError at the end."""
+    with _PatientFile(path, "w+") as raw:
+        try:
+            with h5py.File(raw, "w", libver=("v110", "v110")) as file:
+                yield file
+        finally:
+            if raw.failure:
+                raise raw.failure
 
 
 def write_array(group: h5py.Group, name: str, array: Array) -> None:

@@ -12,14 +12,20 @@ from lftl.errors import LftlError
 from lftl.models.network import Network
 from lftl.models.records import record, restore
 from lftl.models.split import hold_early_layers, split
-from lftl.neighbours.consensus import Consensus
+from lftl.neighbours.consensus import Consensus, SourceVotes
 from lftl.neighbours.embedding import Embedding
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
 from lftl.training.activations import StoredActivations, behind
 from lftl.training.bank import AnchorBank
 from lftl.training.batch_norm import renormalise
-from lftl.training.effort import backbone_recipe, has_collapsed, head_recipe, overturns_most
+from lftl.training.effort import (
+    backbone_recipe,
+    has_collapsed,
+    head_recipe,
+    overturns_most,
+    source_had_collapsed,
+)
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.pseudo_labels import centroid_beliefs
@@ -38,7 +44,7 @@ class Lesson:
     rows: Rows  # the labelled ones
     classes: Rows
     fresh: Mask  # which of those labels are new in this round
-    source_predictions: Rows  # -1 for an image that the source model never saw
+    votes: SourceVotes
     source: tuple[Pixels, Rows] | None = None  # source images and their classes, for S-LFTL
 
 
@@ -61,13 +67,9 @@ def adapt_model(
     with runtime.seeded(recipe.seed, lesson.round) as rng:
         phases = _Phases(lesson, recipe, runtime, rng)
         network, end = runtime.place(restore(model)), None
-        fresh = lesson.rows[lesson.fresh], lesson.classes[lesson.fresh]
         if recipe.depth == "head" or (recipe.depth == "auto" and not start.deep):
             end = phases.head(network, start, warm_up=lesson.round == 1)
-            if recipe.depth == "auto" and (
-                has_collapsed(start.logits, *fresh)
-                or overturns_most(lesson.source_predictions, end.logits)
-            ):
+            if recipe.depth == "auto" and _shift_is_large(lesson, start, end):
                 log.info("The shift is large, so the backbone is trained too from now on.")
                 network, end = (
                     runtime.place(restore(model)),
@@ -77,6 +79,15 @@ def adapt_model(
     if not np.isfinite(end.logits).all():
         raise LftlError("Training ended in NaN, so no checkpoint was written. Lower `lr`.")
     return record(network, model.architecture, model.classes, model.preprocessing), end
+
+
+def _shift_is_large(lesson: Lesson, start: Progress, end: Progress) -> bool:
+    source, rows, classes = lesson.votes.classes, lesson.rows, lesson.classes
+    return (
+        has_collapsed(start.logits, rows[lesson.fresh], classes[lesson.fresh])
+        or source_had_collapsed(source, rows, classes, end.logits.shape[1])
+        or overturns_most(source, end.logits)
+    )
 
 
 @dataclass(frozen=True)
@@ -150,7 +161,9 @@ class _Phases:
 
     def _teacher(self, embedding: Embedding | None) -> Teacher | None:
         if embedding:
-            consensus = Consensus(embedding, self.lesson.rows, self.lesson.classes)
+            consensus = Consensus(
+                embedding, self.lesson.rows, self.lesson.classes, self.lesson.votes
+            )
             return lambda _, logits: consensus(logits)
         return centroid_beliefs if self.recipe.pseudo_labels == "centroids" else None
 

@@ -8,7 +8,7 @@ from lftl.arrays import Floats, Rows, softmax
 from lftl.settings import Recipe
 
 _LARGE_SHIFT = 0.6  # of the predictions that guessing at random would overturn
-_CROWDED = 0.3
+_CROWDED, _REFUTING_LABELS = 0.3, 5
 _KNOWN_SHARE, _EVIDENCE = 0.25, 3.0  # of the claimed log-likelihood, and in nats
 _HEAD_BATCH, _HEAD_LABELLED_BATCH, _HEAD_STEPS = 128, 32, (15, 200)
 _MOST_STEPS_FACTOR = {"cpu": 4, "mps": 8, "cuda": 32}
@@ -20,13 +20,27 @@ def has_collapsed(logits: Floats, rows: Rows, classes: Rows) -> bool:
     They do if it knows far less about them than it claims. Hard picks alone do not, because it
     claims little about those. Training the head cannot mend a collapse.
     """
-    largest_share = np.bincount(logits.argmax(axis=1)).max() / len(logits)
-    if largest_share <= max(_CROWDED, 1.5 / logits.shape[1]):
+    if _crowded_class(logits.argmax(axis=1), logits.shape[1]) is None:
         return False
     chances = 0.95 * softmax(logits[rows]) + 0.05 / logits.shape[1]  # allows for a wrong label
     gains = np.log(chances * logits.shape[1])  # over guessing
     shown, claimed = gains[np.arange(len(classes)), classes].sum(), (chances * gains).sum()
     return bool(shown < min(_KNOWN_SHARE * claimed, claimed - _EVIDENCE))
+
+
+def source_had_collapsed(
+    source_predictions: Rows, rows: Rows, classes: Rows, class_count: int
+) -> bool:
+    """The same for the source model, by all labels so far, in case the first batch missed it."""
+    crowded = _crowded_class(source_predictions[source_predictions >= 0], class_count)
+    wrong = classes[source_predictions[rows] == crowded] != crowded
+    return bool(wrong.sum() >= _REFUTING_LABELS and wrong.sum() > _LARGE_SHIFT * (len(wrong) + 1))
+
+
+def _crowded_class(predictions: Rows, class_count: int) -> int | None:
+    counts = np.bincount(predictions, minlength=class_count)
+    crowded = counts.max() > max(_CROWDED, 1.5 / class_count) * len(predictions)
+    return int(counts.argmax()) if crowded else None
 
 
 def overturns_most(source_predictions: Rows, logits: Floats) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lftl.arrays import Floats
-from lftl.data.pixels import Pixels
+from lftl.data.pixels import Pixels, all_pixels
 from lftl.data.pool import Pool
 from lftl.models.guide import load_guide
 from lftl.models.network import Network
@@ -30,7 +30,7 @@ def backbone_embedding(model: Model, pixels: Pixels, recipe: Recipe, device: str
 def guide_pass(pool: Pool, recipe: Recipe, device: str) -> Floats:
     runtime = choose_runtime(device, recipe.precision)
     guide, preprocessing = load_guide(recipe.guide, recipe.guide_size)
-    inputs = ImageInputs(Pixels(pool, preprocessing), runtime)
+    inputs = ImageInputs(all_pixels(pool, preprocessing), runtime)
     batches = run_batches(prepared(guide, runtime), inputs, np.arange(len(pool)), "Guide pass")
     return np.concatenate([output.float().cpu().numpy() for _, output in batches])
 

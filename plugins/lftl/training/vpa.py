@@ -103,7 +103,9 @@ class VpaRound:
 
     def _batches(self) -> Iterator[tuple[Rows, Rows, Rows]]:
         recipe, rng = self.recipe, self.rng
-        unlabelled = self._unlabelled if recipe.learns_without_labels else self._unlabelled[:0]
+        # In a joint batch they also keep batch norm from fitting a few labelled images.
+        used = recipe.learns_without_labels or recipe.joint_batches
+        unlabelled = self._unlabelled if used else self._unlabelled[:0]
         source_count = len(self.source.rows) if self.source else 0
         return zip(
             endless_batches(np.arange(len(self.labelled.rows)), recipe.labelled_batch_size, rng),

@@ -1,0 +1,23 @@
+from collections import Counter
+
+import click
+
+from lftl_cli.terminal import print_table, say
+
+
+@click.command("cache")
+@click.option("--clear", is_flag=True, help="Empty it. Checkpoints and labels are not in it.")
+def command(clear: bool) -> None:
+    """Show or clear the cache of decoded images and model outputs."""
+    from lftl.store.cache import cache_folder, cache_limit, cached_shards, remove_shard
+
+    sizes: Counter[str] = Counter()
+    for path, stat in cached_shards().items():
+        sizes[path.parent.name.partition("-")[0]] += stat.st_size
+        if clear:
+            remove_shard(path)
+    if clear:
+        say(f"Removed {sizes.total() / 1e6:,.1f} MB from {cache_folder()}.")
+        return
+    rows = [*sizes.most_common(), ("total", sizes.total()), ("limit", cache_limit())]
+    print_table((str(cache_folder()), "MB"), ((kind, f"{size / 1e6:,.1f}") for kind, size in rows))
