@@ -142,8 +142,8 @@ def ablation(bench):
             bench.runs(*task, guide="none", **(FIVE if settings else TEN), **settings)
             for task in TUNED_ON
         ]
-        rows.append([name, *(spread(runs, number) for runs in tasks for number in (2, 5))])
-    table("Ablation", ["", *(f"{task_name(t)} {n}%" for t in TUNED_ON for n in (2, 5))], rows)
+        rows.append([name, *(spread(runs, number) for runs in tasks for number in (1, 5))])
+    table("Ablation", ["", *(f"{task_name(t)} {n}%" for t in TUNED_ON for n in (1, 5))], rows)
     heads = {name: bench.runs(*SKETCH, depth="head", **FIVE, **s) for name, s in GUIDES.items()}
     table(
         "The sketch job with `depth: head`",

@@ -13,6 +13,7 @@ _TEMPERATURE = 0.25
 _SHORTLIST = 4096  # the largest side of any matrix here
 _PICKS_PER_SHORTLIST = 512
 _RECHECKED = 16
+_TWIN_COSINE, _MOST_TWINS = 0.8, 12
 
 
 def coverage(candidates: Candidates, count: int) -> Picks:
@@ -59,6 +60,9 @@ def _likeness(first: Floats, second: Floats) -> Floats:
 
 def _greedy(points: Floats, weights: Floats, covering: Floats, count: int) -> Picks:
     kernel, covered = _likeness(points, points), np.zeros(len(points), np.float32)
+    # A burst of near-identical frames is one thing to learn, however many frames it has.
+    twins = (kernel > np.exp((_TWIN_COSINE - 1) / _TEMPERATURE)).sum(axis=1, dtype=np.float32)
+    weights = weights / np.maximum(1, twins / _MOST_TWINS)
     for block in blocks(len(covering), 1024):
         covered = np.maximum(covered, _likeness(covering[block], points).max(axis=0))
 

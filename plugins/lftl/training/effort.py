@@ -25,7 +25,7 @@ def has_collapsed(logits: Floats, rows: Rows, classes: Rows) -> bool:
     chances = 0.95 * softmax(logits[rows]) + 0.05 / logits.shape[1]  # allows for a wrong label
     gains = np.log(chances * logits.shape[1])  # over guessing
     shown, claimed = gains[np.arange(len(classes)), classes].sum(), (chances * gains).sum()
-    return bool(shown < min(_KNOWN_SHARE * claimed, claimed - _EVIDENCE))
+    return bool(shown < min(_KNOWN_SHARE * claimed, claimed - min(_EVIDENCE, len(rows) / 2)))
 
 
 def source_had_collapsed(
