@@ -40,11 +40,11 @@ def adapt_round(
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
 
     # After the quick checks, because it loads torch.
-    from lftl.training.adaptation import Lesson, Progress, adapt_model
+    from lftl.training.adaptation import Lesson, Standing, adapt_model
 
     before = outputs_on(parent, pool, recipe, device)
     past, propagates = predictions_by_round(before), recipe.pseudo_labels == "propagation"
-    start = Progress(
+    start = Standing(
         features=loaded(before.features),
         logits=loaded(before.logits),
         bank=_bank(parent, pool, rows),

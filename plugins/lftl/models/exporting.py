@@ -70,11 +70,8 @@ def write_shot(model: Model, folder: Path) -> None:
 def write_onnx(model: Model, path: Path) -> None:
     """Checked in onnxruntime, at another batch size than it was traced with."""
     require("onnxscript", "onnx")
-    onnxruntime, whole, side = (
-        require("onnxruntime", "onnx"),
-        plain_classifier(model),
-        model.preprocessing.crop,
-    )
+    onnxruntime = require("onnxruntime", "onnx")
+    whole, side = plain_classifier(model), model.preprocessing.crop
     images = torch.randn(3, 3, side, side, generator=torch.Generator().manual_seed(0))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

@@ -49,7 +49,7 @@ class Lesson:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Standing:
     """A model's state on the pool, before or after a round."""
 
     features: Floats
@@ -61,27 +61,26 @@ class Progress:
 
 
 def adapt_model(
-    model: Model, start: Progress, lesson: Lesson, recipe: Recipe, device: str
-) -> tuple[Model, Progress]:
+    model: Model, start: Standing, lesson: Lesson, recipe: Recipe, device: str
+) -> tuple[Model, Standing]:
     runtime = choose_runtime(device, recipe.precision)
     with runtime.seeded(recipe.seed, lesson.round) as rng:
         phases = _Phases(lesson, recipe, runtime, rng)
-        network, end = runtime.place(restore(model)), None
-        if recipe.depth == "head" or (recipe.depth == "auto" and not start.deep):
+        network = runtime.place(restore(model))
+        deep = recipe.depth == "backbone" or (recipe.depth == "auto" and start.deep)
+        if not deep:
             end = phases.head(network, start, warm_up=lesson.round == 1)
-            if recipe.depth == "auto" and _shift_is_large(lesson, start, end):
+            if deep := recipe.depth == "auto" and _shift_is_large(lesson, start, end):
                 log.info("The shift is large, so the backbone is trained too from now on.")
-                network, end = (
-                    runtime.place(restore(model)),
-                    None,
-                )  # that head suits the old backbone
-        end = end or phases.backbone(network, start)
+                network = runtime.place(restore(model))  # that head suits only the old backbone
+        if deep:
+            end = phases.backbone(network, start)
     if not np.isfinite(end.logits).all():
         raise LftlError("Training ended in NaN, so no checkpoint was written. Lower `lr`.")
     return record(network, model.architecture, model.classes, model.preprocessing), end
 
 
-def _shift_is_large(lesson: Lesson, start: Progress, end: Progress) -> bool:
+def _shift_is_large(lesson: Lesson, start: Standing, end: Standing) -> bool:
     source, rows, classes = lesson.votes.classes, lesson.rows, lesson.classes
     return (
         has_collapsed(start.logits, rows[lesson.fresh], classes[lesson.fresh])
@@ -97,19 +96,17 @@ class _Phases:
     runtime: Runtime
     rng: np.random.Generator
 
-    def head(self, network: Network, start: Progress, warm_up: bool = False) -> Progress:
+    def head(self, network: Network, start: Standing, warm_up: bool = False) -> Standing:
         """Train all that follows the backbone, on its stored outputs."""
         pooled, head = self._pooled(network), network.head()
-        teacher, recipe = (
-            self._teacher(start.embedding),
-            head_recipe(self.recipe, len(pooled), warm_up),
-        )
+        teacher = self._teacher(start.embedding)
+        recipe = head_recipe(self.recipe, len(pooled), warm_up)
         bank = self._train(head, network.backbone, pooled, start, recipe, teacher)
         features, logits = infer(head, pooled, np.arange(len(pooled)), self.runtime)
         consensus = teacher(features, logits).targets if teacher and start.embedding else None
         return replace(start, features=features, logits=logits, bank=bank, consensus=consensus)
 
-    def backbone(self, network: Network, start: Progress) -> Progress:
+    def backbone(self, network: Network, start: Standing) -> Standing:
         """Train all that the recipe does not freeze, then let the head settle."""
         pixels = self.lesson.pixels
         if self.recipe.renormalise and not start.deep:
@@ -122,13 +119,12 @@ class _Phases:
         recipe = backbone_recipe(self.recipe, len(inputs), self.runtime.device.type)
         bank = self._train(tail, trunk, inputs, start, recipe, self._teacher(start.embedding))
         if self.recipe.head_epochs:
-            return self.head(
-                network, self._after_a_pass(network, replace(start, bank=bank, deep=True))
-            )
+            trained = self._after_a_pass(network, replace(start, bank=bank, deep=True))
+            return self.head(network, trained)
         features, logits = infer(tail, inputs, np.arange(len(inputs)), self.runtime, "Pool pass")
-        return Progress(features, logits, bank, embedding=None, deep=True)
+        return Standing(features, logits, bank, embedding=None, deep=True)
 
-    def _after_a_pass(self, network: Network, stale: Progress) -> Progress:
+    def _after_a_pass(self, network: Network, stale: Standing) -> Standing:
         pooled = self._pooled(network)
         features, logits = infer(network.head(), pooled, np.arange(len(pooled)), self.runtime)
         embedding = stale.embedding and replace(stale.embedding, own=pooled.embedding())
@@ -142,7 +138,7 @@ class _Phases:
         tail: Network,
         trunk: nn.Module | None,
         inputs: Inputs,
-        start: Progress,
+        start: Standing,
         recipe: Recipe,
         teacher: Teacher | None,
     ) -> Floats:
@@ -154,16 +150,14 @@ class _Phases:
         labelled = Examples(inputs, lesson.rows, lesson.classes)
         bank = AnchorBank(self.runtime.tensor(start.bank), recipe.bank_momentum)
         beliefs = teacher(start.features, start.logits) if teacher else None  # spares a pass
-        VpaRound(tail, labelled, bank, recipe, self.runtime, self.rng, source).train(
-            teacher, beliefs
-        )
+        vpa = VpaRound(tail, labelled, bank, recipe, self.runtime, self.rng, source)
+        vpa.train(teacher, beliefs)
         return bank.features.cpu().numpy()
 
     def _teacher(self, embedding: Embedding | None) -> Teacher | None:
         if embedding:
-            consensus = Consensus(
-                embedding, self.lesson.rows, self.lesson.classes, self.lesson.votes
-            )
+            lesson = self.lesson
+            consensus = Consensus(embedding, lesson.rows, lesson.classes, lesson.votes)
             return lambda _, logits: consensus(logits)
         return centroid_beliefs if self.recipe.pseudo_labels == "centroids" else None
 

@@ -43,10 +43,7 @@ def infer(
     network: Network, inputs: Inputs, rows: Rows, runtime: Runtime, description: str | None = None
 ) -> tuple[Floats, Floats]:
     """(features, logits) of the rows, in eval mode."""
-    backbone, head = (
-        prepared(network.backbone, runtime),
-        network.head().eval(),
-    )
+    backbone, head = prepared(network.backbone, runtime), network.head().eval()
     classes, width = network.classifier.weight.shape
     features = np.empty((len(rows), width), np.float32)
     logits = np.empty((len(rows), classes), np.float32)
