@@ -86,7 +86,7 @@ def office_time(bench):
 
 def peer(bench):
     """Also draws the plot, which needs all three."""
-    figure, rows = Figure(figsize=(10, 3.8), dpi=110, layout="constrained"), []
+    figure, rows = Figure(figsize=(10, 4.4), dpi=110, layout="constrained"), []
     jobs = {"Office-31, mean of 6 tasks": (OFFICE, TEN), "Photos to sketches": ([SKETCH], FIVE)}
     for axes, (title, (tasks, budget)) in zip(figure.subplots(1, 2), jobs.items(), strict=True):
         arms = {
@@ -118,9 +118,15 @@ def peer(bench):
         )
         axes.plot(paper[0], paper[1], "k*", markersize=9, label=paper[2])
         axes.set(
-            title=title, xlabel="labels (% of the pool)", ylim=(75 if tasks == OFFICE else 40, 100)
+            title=title, xlabel="labels (% of the pool)", ylim=(70 if tasks == OFFICE else 40, 100)
         )
-        axes.legend(frameon=False, fontsize="small", loc="lower right")
+        axes.legend(
+            frameon=False,
+            fontsize="small",
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.17),
+            ncols=2,
+        )
     figure.savefig(bench.out / "label-efficiency.png")
     header = ["", "2%", "5%", "last round", *(f"least lead of {name}" for name in GUIDES)]
     table(PEER, header, rows)
