@@ -9,13 +9,19 @@ from lftl_cli.terminal import print_table, say
 @click.option("--clear", is_flag=True, help="Empty it. Checkpoints and labels are not in it.")
 def command(clear: bool) -> None:
     """Show or clear the cache of decoded images and model outputs."""
-    from lftl.store.cache import cache_folder, cache_limit, cached_shards, remove_shard
+    from lftl.store.cache_folder import (
+        cache_folder,
+        cache_limit,
+        cached_files,
+        kind_of,
+        remove_file,
+    )
 
     sizes: Counter[str] = Counter()
-    for path, stat in cached_shards().items():
-        sizes[path.parent.name.partition("-")[0]] += stat.st_size
+    for path, size in cached_files().items():
+        sizes[kind_of(path)] += size
         if clear:
-            remove_shard(path)
+            remove_file(path)
     if clear:
         say(f"Removed {sizes.total() / 1e6:,.1f} MB from {cache_folder()}.")
         return

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from lftl import ranks
 from lftl.errors import LftlError
 from lftl_cli import (
     adapt,
@@ -29,14 +30,17 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with reporting():
-                return super().invoke(ctx)
+            return ranks.lead(lambda: self._invoke_aloud(ctx))
         except LftlError as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly when a pipe closes
             raise click.ClickException(f"{error}. Mend that, then repeat the command.") from None
+
+    def _invoke_aloud(self, ctx: click.Context) -> Any:
+        with reporting():
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -6,7 +6,7 @@ from torchvision import transforms
 
 from lftl.data import pixels as pixels_module
 from lftl.data.decode import read_rgb
-from lftl.data.pixels import Pixels
+from lftl.data.pixels import Pixels, readable
 from lftl.data.pool import open_pool
 from lftl.preprocessing import Preprocessing
 from lftl.training.inputs import ImageInputs
@@ -62,13 +62,13 @@ def test_batches_match_torchvision(pool):
 
 
 def test_each_image_is_decoded_once_until_it_changes(own_pool, cold_cache, monkeypatch):
-    decoded, real = [], pixels_module.model_pixels
+    decoded, real, sizes = [], pixels_module.model_pixels, Preprocessing(8, 8)
     monkeypatch.setattr(pixels_module, "model_pixels", lambda s, p: decoded.append(s) or real(s, p))
     for _ in range(2):
-        Pixels(open_pool(own_pool), Preprocessing(8, 8)).take(np.arange(60))
+        Pixels(readable(open_pool(own_pool), sizes), sizes).take(np.arange(60))
     assert len(decoded) == 60
     Image.new("RGB", (5, 5), "red").save(next(own_pool.glob("*/*")))
-    images = Pixels(open_pool(own_pool), Preprocessing(8, 8))
+    images = Pixels(readable(open_pool(own_pool), sizes), sizes)
     assert len(decoded) == 61
     assert (images.take(np.arange(60)) == (255, 0, 0)).all(axis=(1, 2, 3)).sum() == 1
 
@@ -76,4 +76,4 @@ def test_each_image_is_decoded_once_until_it_changes(own_pool, cold_cache, monke
 def test_a_file_that_changes_in_mid_run_is_not_cached_as_its_old_self(own_pool, cold_cache):
     pool = open_pool(own_pool)
     Image.new("RGB", (5, 5), "red").save(pool.source(3))
-    assert pool.ids[3] not in Pixels(pool, Preprocessing(8, 8)).pool.ids
+    assert pool.ids[3] not in readable(pool, Preprocessing(8, 8)).ids

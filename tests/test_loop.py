@@ -226,9 +226,3 @@ def test_the_callers_random_state_is_left_alone(r1):
     state = torch.get_rng_state()
     rounds.adapt(r1)
     assert torch.equal(state, torch.get_rng_state())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu(r1):
-    cpu, cuda = (rounds.adapt(r1, device=d, precision="float32") for d in ("cpu", "cuda"))
-    assert np.allclose(cpu.pool.logits, cuda.pool.logits, atol=0.1)

@@ -97,8 +97,8 @@ def test_a_whole_step_matches_the_formula():
     recipe, bank = Recipe(beta_vpa=10, lr=0.1), AnchorBank(tensor(ANCHORS), 0.9)
     labelled = Examples(Table(), np.arange(4), np.array([0, 1, 2, 1]))
     anchors, unlabelled = np.array([2, 0, 3]), np.arange(4, 9)
-    vpa = VpaRound(network, labelled, bank, recipe, choose_runtime("cpu", "float32"), RNG)
-    vpa.step(anchors, unlabelled, anchors[:0])
+    vpa = VpaRound(network, labelled, bank, recipe, choose_runtime("cpu", "float32"))
+    vpa.step(anchors, unlabelled, anchors[:0], RNG)
 
     pool_features, features = (
         reference.neck(torch.tensor(FEATURES[r])) for r in (unlabelled, anchors)

@@ -7,9 +7,9 @@ import pytest
 from helpers import CLASSES, ok, refused, same_weights
 
 from lftl import LftlError
-from lftl.store import cache
 from lftl.store.atomic import atomic_path
 from lftl.store.cache import RowCache
+from lftl.store.cache_folder import cached_files
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 
 
@@ -104,7 +104,7 @@ VALUES = np.arange(20_000.0).reshape(20, 1000)
 @pytest.mark.parametrize("damage", ["none", "delete", "truncate", "flip"])
 def test_cache_recomputes_only_what_is_lost(cold_cache, damage):
     RowCache("test").add([(KEYS, VALUES)])
-    reader, (shard,), computed = RowCache("test"), cache.cached_shards(), []
+    reader, (shard,), computed = RowCache("test"), cached_files(), []
     content = bytearray(shard.read_bytes())
     content[len(content) // 2] ^= damage == "flip"
     shard.write_bytes(content[:100] if damage == "truncate" else content)
@@ -119,7 +119,7 @@ def test_cache_keeps_to_its_limit(cold_cache, monkeypatch):
     monkeypatch.setenv("LFTL_CACHE_GB", "0.0005")
     for producer in range(4):
         RowCache("test", producer).add([(KEYS, VALUES)])
-    assert sum(stat.st_size for stat in cache.cached_shards().values()) < 500_000
+    assert sum(cached_files().values()) < 500_000
     assert RowCache("test", 3).holds(KEYS).all()
     assert not RowCache("test", 0).holds(KEYS).any()
 

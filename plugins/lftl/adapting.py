@@ -3,19 +3,20 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from lftl import ranks
 from lftl.arrays import Floats, Rows
 from lftl.asked import known_images
 from lftl.data.answers import Answers, LabelSource, read_answers
-from lftl.data.pixels import Pixels
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.labelling import locate, training_labels, with_answers
 from lftl.likeness import embedding_on
 from lftl.neighbours.consensus import SourceVotes
-from lftl.outputs import outputs_on, predictions_by_round
+from lftl.outputs import outputs_on, predictions_by_round, without_unreadable
 from lftl.sampling.cas import top_two_gap
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Anchors, Checkpoint, Round
@@ -28,11 +29,11 @@ def adapt_round(
     sources: Sequence[LabelSource],
     recipe: Recipe,
     device: str,
-    source_images: tuple[Pixels, Rows] | None = None,
+    savepoints: Path,
+    source_images: tuple[Pool, Rows] | None = None,
 ) -> Checkpoint:
     started, number = time.perf_counter(), parent.round + 1
-    pixels = Pixels(pool, parent.model.preprocessing)
-    pool = pixels.pool
+    pool = without_unreadable(parent, pool, recipe, device)
     answers = read_answers(sources, known_images(parent, pool), parent.model.classes)
     labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)
     rows, classes = training_labels(labels, pool)
@@ -58,9 +59,11 @@ def adapt_round(
         else loaded(before.source_margins)
     )
     lesson = Lesson(
-        number, pixels, rows, classes, fresh, SourceVotes(past[:, 0], margins), source_images
+        number, pool, rows, classes, fresh, SourceVotes(past[:, 0], margins), source_images
     )
-    model, end = adapt_model(parent.model, start, lesson, recipe, device)
+    model, end = ranks.everywhere(
+        adapt_model, parent.model, start, lesson, recipe, device, savepoints
+    )
     entry = Round(
         round=number,
         parent=parent.model.id,

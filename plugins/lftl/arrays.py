@@ -24,7 +24,14 @@ def find(wanted: Digests, known: Digests) -> Rows:
     if not len(known):
         return np.full(len(wanted), -1, np.intp)
     order = np.argsort(known, kind="stable")
-    rows = order[np.searchsorted(known[order], wanted).clip(max=len(known) - 1)]
+    rows = find_in_sorted(wanted, known[order])
+    return np.where(rows >= 0, order[rows], -1)
+
+
+def find_in_sorted(wanted: Digests, known: Digests) -> Rows:
+    if not len(known):
+        return np.full(len(wanted), -1, np.intp)
+    rows = np.searchsorted(known, wanted).clip(max=len(known) - 1)
     return np.where(known[rows] == wanted, rows, -1)
 
 

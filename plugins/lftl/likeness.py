@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lftl import ranks
 from lftl.arrays import Floats, Rows, digest
 from lftl.data.pool import Pool
 from lftl.neighbours.embedding import Embedding, whiten
@@ -36,7 +37,7 @@ def guide_features(pool: Pool, recipe: Recipe, device: str) -> Floats:
     def compute(rows: Rows) -> Floats:
         from lftl.training.passes import guide_pass
 
-        return guide_pass(pool.subset(rows), recipe, device)
+        return ranks.everywhere(guide_pass, pool.subset(rows), recipe, device)
 
     folder = Path(recipe.guide).expanduser()
     files = sorted(folder.resolve().iterdir()) if folder.is_dir() else []
@@ -47,12 +48,9 @@ def guide_features(pool: Pool, recipe: Recipe, device: str) -> Floats:
 
 def _own(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Floats:
     def compute(rows: Rows) -> Floats:
-        from lftl.data.pixels import all_pixels
         from lftl.training.passes import backbone_embedding
 
-        return backbone_embedding(model, all_pixels(pool, model.preprocessing), recipe, device)[
-            rows
-        ]
+        return ranks.everywhere(backbone_embedding, model, pool, recipe, device)[rows]
 
     model, whole_pool = checkpoint.model, digest(pool.digests.tobytes())
     cache = RowCache(

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lftl import ranks
 from lftl.arrays import Floats, Rows, find
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.settings import Recipe
 from lftl.store.cache import RowCache
-from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.store.checkpoint import Checkpoint, Model, PoolOutputs
 from lftl.store.hdf5 import loaded
 
 
@@ -22,16 +23,15 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
     model, stored = checkpoint.model, checkpoint.pool
     if stored and np.array_equal(stored.digests, pool.digests):
         return replace(stored, **vars(pool))
-    cache = RowCache("outputs", model.id, model.preprocessing, recipe.precision, device)
-    pool = _without_unreadable(checkpoint, pool, cache)
+    pool = without_unreadable(checkpoint, pool, recipe, device)
     at = _stored_rows(checkpoint, pool)
     known, new = at >= 0, np.flatnonzero(at < 0)
     classes, inputs = loaded(model.classifier).shape
     features = np.empty((len(pool), inputs - 1), np.float32)
     logits = np.empty((len(pool), classes), np.float32)
     if len(new):
-        both = cache.fetch(
-            pool.digests[new], lambda rows: _run(checkpoint, pool.subset(new[rows]), recipe, device)
+        both = _cache(model, recipe, device).fetch(
+            pool.digests[new], lambda rows: _run(model, pool.subset(new[rows]), recipe, device)
         )
         features[new], logits[new] = both[:, :-classes], both[:, -classes:]
     outputs = PoolOutputs(**vars(pool), features=features, logits=logits)
@@ -64,29 +64,32 @@ def contrast_rows(logits: Floats, earlier: Floats, at: Rows) -> Floats:
     return np.where((at >= 0)[:, None], earlier[at], logits)
 
 
+def without_unreadable(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Pool:
+    """Only images without outputs need decoding to find out."""
+    known = _stored_rows(checkpoint, pool) >= 0
+    known |= _cache(checkpoint.model, recipe, device).holds(pool.digests)
+    if not known.all():
+        from lftl.data.pixels import readable
+
+        decoded = readable(pool.subset(np.flatnonzero(~known)), checkpoint.model.preprocessing)
+        known |= np.isin(pool.digests, decoded.digests)
+    if not known.any():
+        raise LftlError(f"No image in {pool.location or 'the pool'} can be read.")
+    return pool if known.all() else pool.subset(np.flatnonzero(known))
+
+
+def _cache(model: Model, recipe: Recipe, device: str) -> RowCache:
+    return RowCache("outputs", model.id, model.preprocessing, recipe.precision, device)
+
+
 def _stored_rows(checkpoint: Checkpoint, pool: Pool) -> Rows:
     return find(pool.digests, checkpoint.pool.digests if checkpoint.pool else pool.digests[:0])
 
 
-def _without_unreadable(checkpoint: Checkpoint, pool: Pool, cache: RowCache) -> Pool:
-    """Only images without outputs need decoding to find out."""
-    readable = (_stored_rows(checkpoint, pool) >= 0) | cache.holds(pool.digests)
-    if not readable.all():
-        from lftl.data.pixels import Pixels
-
-        decoded = Pixels(pool.subset(np.flatnonzero(~readable)), checkpoint.model.preprocessing)
-        readable |= np.isin(pool.digests, decoded.pool.digests)
-    if not readable.any():
-        raise LftlError(f"No image in {pool.location or 'the pool'} can be read.")
-    return pool.subset(np.flatnonzero(readable))
-
-
-def _run(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Floats:
-    from lftl.data.pixels import all_pixels
+def _run(model: Model, pool: Pool, recipe: Recipe, device: str) -> Floats:
     from lftl.training.passes import pool_pass
 
-    pixels = all_pixels(pool, checkpoint.model.preprocessing)
-    both = np.hstack(pool_pass(checkpoint.model, pixels, recipe, device))
+    both = np.hstack(ranks.everywhere(pool_pass, model, pool, recipe, device))
     if not np.isfinite(both).all():
         raise LftlError("The model gives NaN on this pool. Try --set precision=float32.")
     return both

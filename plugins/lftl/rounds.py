@@ -6,7 +6,6 @@ further keyword arguments change single settings of it.
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,9 +27,7 @@ from lftl.store.atomic import check_free
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 from lftl.store.hdf5 import loaded
-
-if TYPE_CHECKING:
-    from lftl.data.pixels import Pixels
+from lftl.store.savepoints import savepoint_folder
 
 CheckpointSource = str | Path | Checkpoint
 PoolSource = str | Path | Pool
@@ -52,7 +49,9 @@ def train_source(
 
     from lftl.training.source import train_source_model
 
-    return _saved(Checkpoint(train_source_model(pool, truth, chosen, device), chosen), out, force)
+    with savepoint_folder(pool.location, chosen) as savepoints:
+        model = train_source_model(pool, truth, chosen, device, savepoints)
+        return _saved(Checkpoint(model, chosen), out, force)
 
 
 def score(
@@ -115,8 +114,11 @@ def adapt(
     from lftl.adapting import adapt_round
 
     source_images = _source_images(checkpoint, chosen, images) if chosen.beta_source else None
-    adapted = adapt_round(checkpoint, images, sources, chosen, device, source_images)
-    return _saved(adapted, out, force)
+    with savepoint_folder(checkpoint.model.id, images.location, chosen) as savepoints:
+        adapted = adapt_round(
+            checkpoint, images, sources, chosen, device, savepoints, source_images
+        )
+        return _saved(adapted, out, force)
 
 
 def evaluate(
@@ -201,18 +203,17 @@ def _any_changed(questions: Sequence[Question], location: str) -> bool:
     return not all(map(Path.is_file, files)) or file_digests(files).tolist() != digests
 
 
-def _source_images(checkpoint: Checkpoint, recipe: Recipe, pool: Pool) -> "tuple[Pixels, Rows]":
-    from lftl.data.pixels import Pixels
+def _source_images(checkpoint: Checkpoint, recipe: Recipe, pool: Pool) -> tuple[Pool, Rows]:
+    from lftl.data.pixels import readable
 
     if not recipe.source_data:
         raise LftlError("This recipe also trains on source images. Add --set source_data=FOLDER.")
     source = open_pool(recipe.source_data)
     # An image in both would bring in a pool label that nobody asked for.
     source = source.subset(np.flatnonzero(~np.isin(source.digests, pool.digests)))
-    pixels = Pixels(source, checkpoint.model.preprocessing)
-    if not len(pixels.pool):
+    if not len(source := readable(source, checkpoint.model.preprocessing)):
         raise LftlError(f"{recipe.source_data} holds no readable image from outside the pool.")
-    return pixels, Truth(recipe.source_data).of(pixels.pool.ids, checkpoint.model.classes)
+    return source, Truth(recipe.source_data).of(source.ids, checkpoint.model.classes)
 
 
 def _check_out(out: str | Path | None, force: bool) -> None:

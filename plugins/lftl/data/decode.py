@@ -10,6 +10,7 @@ from lftl.arrays import Array
 from lftl.preprocessing import Preprocessing
 
 MAX_PIXELS = 170_000_000
+MAX_IMAGE_BYTES = 1_000_000_000
 # Pillow opens files by content, and some of its other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)

@@ -1,89 +1,117 @@
 """A pool's pixels: decoded and resized once, then streamed from the cache."""
 
 import io
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import math
 from typing import BinaryIO
 
 import numpy as np
 from PIL import UnidentifiedImageError
 
 from lftl import progress
-from lftl.arrays import Array, Digests, Rows, blocks, digest
-from lftl.data.decode import DECODE_ERRORS, model_pixels
+from lftl.arrays import Array, Rows, blocks, digest
+from lftl.data.decode import DECODE_ERRORS, MAX_IMAGE_BYTES, model_pixels
 from lftl.data.pool import Pool, report_unreadable
 from lftl.errors import LftlError
 from lftl.preprocessing import Preprocessing
 from lftl.store.cache import RowCache
+from lftl.store.cache_folder import PIXELS
+from lftl.store.shards import SHARD_BYTES, ShardWriter
+from lftl.workers import in_parallel, worker_count
 
-MAX_IMAGE_BYTES = 1_000_000_000
-_BLOCK = 128
+Failures = dict[str, str]  # the reason, by image ID
+_IMAGES_FOR_PROCESSES = 4000
 
 
 class Pixels:
-    """Decodes what the cache lacks. `pool` is the given pool without its unreadable images."""
+    """For a pool whose images are known to be `readable`."""
 
     def __init__(self, pool: Pool, preprocessing: Preprocessing) -> None:
         self.pool, self.preprocessing = pool, preprocessing
-        self._cache = RowCache("pixels", preprocessing)
-        unreadable: dict[str, str] = {}
-        self._cache.add(self._decode_new(unreadable))
-        if unreadable:
-            report_unreadable(unreadable)
-            self.pool = pool.subset(np.flatnonzero([name not in unreadable for name in pool.ids]))
+        self.shape = (preprocessing.resize, preprocessing.resize, 3)
+        self.cache = RowCache(PIXELS, preprocessing)
 
-    def take(self, rows: Rows) -> Array:
+    def take(self, rows: Rows, out: Array | None = None) -> Array:
         """(len(rows), resize, resize, 3) uint8."""
-        return self._cache.take(self.pool.digests[rows], lambda at: self._decode_again(rows[at]))
+        return self.cache.take(self.pool.digests[rows], lambda at: self._decoded(rows[at]), out)
 
-    def _decode_new(self, unreadable: dict[str, str]) -> Iterator[tuple[Digests, Array]]:
-        new = np.flatnonzero(~self._cache.holds(self.pool.digests))
+    def decode_ahead(self, rows: Rows) -> None:
+        """Fill the cache with these rows, as far as it has room."""
+        _refuse(self._fill_cache(rows, check_all=False))
+
+    def _fill_cache(self, rows: Rows, check_all: bool) -> Failures:
+        new, failures = rows[~self.cache.holds(self.pool.digests[rows])], Failures()
+        if not len(new):
+            return failures
+        parts, writer = self._parts(new), self.cache.writer()
+        jobs = ((part, self.preprocessing, writer, check_all) for part in parts)
+        processes = len(new) >= _IMAGES_FOR_PROCESSES and not self.pool.arrays
         with progress.task("Decoding", len(new)) as advance:
-            for block in blocks(len(new), _BLOCK):
-                images, failures = self._decode(new[block])
-                unreadable.update(failures)
-                if images:
-                    yield self.pool.digests[list(images)], np.stack(list(images.values()))
-                advance(len(new[block]))
+            for part, failed in zip(
+                parts, in_parallel(_store, jobs, processes=processes), strict=True
+            ):
+                failures |= failed
+                advance(len(part))
+        self.cache.refresh()
+        return failures
 
-    def _decode_again(self, rows: Rows) -> Array:
-        images, failures = self._decode(rows)
-        for name, reason in failures.items():
-            raise LftlError(f"{name} changed while lftl was running ({reason}). Run it again.")
-        return np.stack([images[row] for row in rows.tolist()])
+    def _decoded(self, rows: Rows) -> Array:
+        jobs = ((part, self.preprocessing) for part in self._parts(rows))
+        images, failures = zip(*in_parallel(_decode, jobs, processes=False), strict=True)
+        _refuse(*failures)
+        return np.concatenate(images)
 
-    def _content(self, row: int) -> BinaryIO | Array:
-        """Checked against the digest, or the cache would keep one picture under another's name."""
-        source = self.pool.source(row)
-        if isinstance(source, np.ndarray):
-            return source
-        if source.stat().st_size > MAX_IMAGE_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_IMAGE_BYTES // 10**6:,} MB")
-        if digest(content := source.read_bytes()) != self.pool.digests[row]:
-            raise ValueError("it has changed since the pool was read")
-        return io.BytesIO(content)
-
-    def _decode(self, rows: Rows) -> tuple[dict[int, Array], dict[str, str]]:
-        images, failures = {}, {}
-
-        def decode(row: int) -> None:
-            try:
-                images[row] = model_pixels(self._content(row), self.preprocessing)
-            except UnidentifiedImageError:
-                failures[self.pool.ids[row]] = "not an image, or in a format that lftl cannot read"
-            except DECODE_ERRORS as error:
-                failures[self.pool.ids[row]] = str(error).rstrip(".")
-
-        # Pillow releases the interpreter lock. The cap bounds memory for very large pictures.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as threads:
-            list(threads.map(decode, rows.tolist()))
-        return dict(sorted(images.items())), failures
+    def _parts(self, rows: Rows) -> list[Pool]:
+        """Each fits a shard, and there are enough to keep every core busy to the end."""
+        size = min(SHARD_BYTES // math.prod(self.shape), len(rows) / (4 * worker_count()), 4096)
+        return [self.pool.subset(rows[block]) for block in blocks(len(rows), math.ceil(size))]
 
 
-def all_pixels(pool: Pool, preprocessing: Preprocessing) -> Pixels:
-    """For a pool whose rows are already fixed, so that none may drop out."""
-    pixels = Pixels(pool, preprocessing)
-    if len(pixels.pool) < len(pool):
-        raise LftlError("The pool has changed or moved. Run this again with --pool.")
-    return pixels
+def readable(pool: Pool, preprocessing: Preprocessing) -> Pool:
+    """The pool without the images that cannot be decoded, which are reported."""
+    failures = Pixels(pool, preprocessing)._fill_cache(np.arange(len(pool)), check_all=True)
+    report_unreadable(failures)
+    return pool.subset(np.flatnonzero([name not in failures for name in pool.ids]))
+
+
+def _refuse(*failures: Failures) -> None:
+    for name, reason in (failure for part in failures for failure in part.items()):
+        raise LftlError(
+            f"{name} cannot be read ({reason}). If the pool has changed or moved, "
+            "run this again with --pool."
+        )
+
+
+def _store(
+    pool: Pool, preprocessing: Preprocessing, writer: ShardWriter, check_all: bool
+) -> Failures:
+    if not check_all and not writer.make_room(len(pool) * 3 * preprocessing.resize**2):
+        return {}
+    images, failures = _decode(pool, preprocessing)
+    if (decoded := np.array([name not in failures for name in pool.ids])).any():
+        writer.write(pool.digests[decoded], images[decoded] if failures else images)
+    return failures
+
+
+def _decode(pool: Pool, preprocessing: Preprocessing) -> tuple[Array, Failures]:
+    images = np.empty((len(pool), preprocessing.resize, preprocessing.resize, 3), np.uint8)
+    failures = {}
+    for row, name in enumerate(pool.ids):
+        try:
+            images[row] = model_pixels(_content(pool, row), preprocessing)
+        except UnidentifiedImageError:
+            failures[name] = "not an image, or in a format that lftl cannot read"
+        except DECODE_ERRORS as error:
+            failures[name] = str(error).rstrip(".")
+    return images, failures
+
+
+def _content(pool: Pool, row: int) -> BinaryIO | Array:
+    """Checked against the digest, or the cache would keep one picture under another's name."""
+    source = pool.source(row)
+    if isinstance(source, np.ndarray):
+        return source
+    if source.stat().st_size > MAX_IMAGE_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_IMAGE_BYTES // 10**6:,} MB")
+    if digest(content := source.read_bytes()) != pool.digests[row]:
+        raise ValueError("it has changed since the pool was read")
+    return io.BytesIO(content)

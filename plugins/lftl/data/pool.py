@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import os
+import stat
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -16,7 +16,9 @@ from lftl.arrays import Array, Digests, Rows, blocks, digest
 from lftl.data.listing import list_images
 from lftl.errors import LftlError
 from lftl.store.cache import RowCache
+from lftl.workers import in_parallel
 
+_FILES_FOR_THREADS, _FILES_FOR_PROCESSES = 100, 20_000
 log = logging.getLogger(__name__)
 
 
@@ -38,11 +40,13 @@ class Pool:
         return self.arrays[name] if name in self.arrays else self.root / name
 
     def subset(self, rows: Rows) -> Self:
-        return replace(self, ids=[self.ids[row] for row in rows], digests=self.digests[rows])
+        return replace(
+            self, ids=[self.ids[row] for row in rows.tolist()], digests=self.digests[rows]
+        )
 
     def ordered(self) -> Self:
-        keys = list(zip(self.digests.tolist(), self.ids, strict=True))
-        return self.subset(np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp))
+        by_name = np.array(sorted(range(len(self)), key=self.ids.__getitem__), np.intp)
+        return self.subset(by_name[np.argsort(self.digests[by_name], kind="stable")])
 
 
 def open_pool(location: str | Path) -> Pool:
@@ -61,18 +65,18 @@ def open_pool(location: str | Path) -> Pool:
     ids = list(stamps)
     digests = RowCache("digests", str(listing.root)).fetch(
         np.array(list(stamps.values()), np.uint64),
-        lambda rows: file_digests([listing.root / ids[row] for row in rows]),
+        lambda rows: file_digests([f"{listing.root}/{ids[row]}" for row in rows.tolist()]),
     )
     return Pool(str(location), listing.root, ids, digests).ordered()
 
 
-def file_digests(paths: Sequence[Path]) -> Digests:
-    def of_block(block: slice) -> list[int]:
-        return [_file_digest(path) for path in paths[block]]
-
+def file_digests(paths: Sequence[str | Path]) -> Digests:
+    if len(paths) <= _FILES_FOR_THREADS:
+        return np.array(_digests(paths), np.uint64)
+    jobs = ((paths[block],) for block in blocks(len(paths), min(len(paths) // 16, 1024)))
     digests = []
-    with progress.task("Indexing", len(paths)) as advance, ThreadPoolExecutor(8) as threads:
-        for part in threads.map(of_block, blocks(len(paths), 256)):
+    with progress.task("Indexing", len(paths)) as advance:
+        for part in in_parallel(_digests, jobs, processes=len(paths) >= _FILES_FOR_PROCESSES):
             digests += part
             advance(len(part))
     return np.array(digests, np.uint64)
@@ -85,12 +89,15 @@ def report_unreadable(reasons: Mapping[str, str]) -> None:
 
 def _stamp(path: str) -> int:
     """Changes whenever the file does: the change time moves even if the other time is restored."""
-    stat = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs seconds)
-    if not os.access(path, os.R_OK) or not os.path.isfile(path):  # noqa: PTH113
+    file = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs seconds)
+    if not stat.S_ISREG(file.st_mode) or not os.access(path, os.R_OK):
         raise OSError("it is not a readable file")
-    return digest(os.fsencode(f"{path} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"))
+    return digest(os.fsencode(f"{path} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns}"))
 
 
-def _file_digest(path: Path) -> int:
-    with path.open("rb") as file:
-        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+def _digests(paths: Sequence[str | Path]) -> list[int]:
+    digests = []
+    for path in paths:
+        with open(path, "rb") as file:  # noqa: PTH123
+            digests.append(int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8]))
+    return digests

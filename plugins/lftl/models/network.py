@@ -45,6 +45,12 @@ class Network(nn.Module):
         return Network(backbone, self.neck, self.classifier)
 
 
+def is_stock(network: nn.Module) -> bool:
+    """Whether all layers are a library's, and so run the same way in every step."""
+    libraries = {type(layer).__module__.partition(".")[0] for layer in network.modules()}
+    return libraries <= {"lftl", "timm", "torch", "torchvision"}
+
+
 def with_new_head(backbone: nn.Module, width: int, bottleneck: int, classes: int) -> Network:
     linear, norm = nn.Linear(width, bottleneck), nn.BatchNorm1d(bottleneck)
     nn.init.xavier_normal_(linear.weight)

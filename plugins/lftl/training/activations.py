@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lftl import ranks
 from lftl.arrays import Array, Digests, Floats, Rows
 from lftl.models.records import fingerprint, weights_of
 from lftl.neighbours.embedding import whiten
@@ -14,8 +15,6 @@ from lftl.store.cache import RowCache
 from lftl.training.inference import prepared, run_batches
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.runtime import Runtime
-
-_RESIDENT_BYTES = 1 << 28
 
 
 class StoredActivations:
@@ -32,14 +31,20 @@ class StoredActivations:
             runtime,
         )
         self._resident: Tensor | None = None
-        self._cache.add(self._compute_new())
+        # All ranks compute, and one on each machine stores.
+        self._cache.add(part for part in self._compute_new() if not ranks.here().local_rank)
+        if len(ranks.gathered(None)) > 1:
+            self._cache.refresh()
         first = self.batch(np.zeros(1, np.intp))
         self.pass_batch_size = 4096 if first.ndim == 2 else 4 * images.pass_batch_size
-        if first.ndim == 2 and first.nbytes * len(self) <= _RESIDENT_BYTES:
+        if first.ndim == 2 and first.nbytes * len(self) <= runtime.spare_bytes():
             self._resident = self.batch(np.arange(len(self)))
 
     def __len__(self) -> int:
         return len(self._digests)
+
+    def prepare(self, rows: Rows) -> None:
+        """They are stored already."""
 
     def batch(self, rows: Rows, rng: np.random.Generator | None = None) -> Tensor:
         if self._resident is not None:
@@ -57,21 +62,23 @@ class StoredActivations:
         return prepared(self._trunk, self._runtime)
 
     def _compute_new(self) -> Iterator[tuple[Digests, Array]]:
-        new = np.flatnonzero(~self._cache.holds(self._digests))
+        new = np.flatnonzero(~np.all(ranks.gathered(self._cache.holds(self._digests)), axis=0))
         if len(new):
-            for rows, output in run_batches(self._frozen, self._images, new, "Pool pass"):
+            batches = run_batches(self._frozen, self._images, new, self._runtime, "Pool pass")
+            for rows, output in batches:
                 yield self._digests[rows], self._as_array(output)
-                if self._cache.full:
+                if any(ranks.gathered(self._cache.full)):
                     return
 
     def _compute(self, rows: Rows) -> Array:
-        batches = run_batches(self._frozen, self._images, rows)
-        return np.concatenate([self._as_array(output) for _, output in batches])
+        with ranks.alone():  # only this rank's cache lacks them
+            batches = run_batches(self._frozen, self._images, rows, self._runtime)
+            return np.concatenate([self._as_array(output) for _, output in batches])
 
     def _as_array(self, output: Tensor) -> Array:
         """Channels last, and 16-bit numbers as their bits, because HDF5 has no bfloat16."""
         output = output.permute(0, 2, 3, 1) if output.ndim == 4 else output
-        output = output.to(self._runtime.dtype).contiguous().cpu()
+        output = output.to(self._runtime.dtype).contiguous()
         return (output.view(torch.int16) if output.element_size() == 2 else output).numpy()
 
 

@@ -2,12 +2,15 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from torch import nn
 
-from lftl.arrays import Floats, Mask, Rows
+from lftl import ranks
+from lftl.arrays import Floats, Mask, Rows, digest
 from lftl.data.pixels import Pixels
+from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.models.network import Network
 from lftl.models.records import record, restore
@@ -16,6 +19,7 @@ from lftl.neighbours.consensus import Consensus, SourceVotes
 from lftl.neighbours.embedding import Embedding
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
+from lftl.store.savepoints import Savepoint
 from lftl.training.activations import StoredActivations, behind
 from lftl.training.bank import AnchorBank
 from lftl.training.batch_norm import renormalise
@@ -40,12 +44,17 @@ class Lesson:
     """What one round learns from."""
 
     round: int
-    pixels: Pixels
+    pool: Pool
     rows: Rows  # the labelled ones
     classes: Rows
     fresh: Mask  # which of those labels are new in this round
     votes: SourceVotes
-    source: tuple[Pixels, Rows] | None = None  # source images and their classes, for S-LFTL
+    source: tuple[Pool, Rows] | None = None  # source images and their classes, for S-LFTL
+
+    def fingerprint(self) -> int:
+        source = (self.source[0].digests, self.source[1]) if self.source else ()
+        columns = (self.pool.digests, self.rows, self.classes, *source)
+        return digest(b"".join(column.tobytes() for column in columns))
 
 
 @dataclass(frozen=True)
@@ -61,11 +70,12 @@ class Standing:
 
 
 def adapt_model(
-    model: Model, start: Standing, lesson: Lesson, recipe: Recipe, device: str
+    model: Model, start: Standing, lesson: Lesson, recipe: Recipe, device: str, savepoints: Path
 ) -> tuple[Model, Standing]:
     runtime = choose_runtime(device, recipe.precision)
+    job = (model.id, lesson.round, lesson.fingerprint(), runtime, ranks.here().world)
     with runtime.seeded(recipe.seed, lesson.round) as rng:
-        phases = _Phases(lesson, recipe, runtime, rng)
+        phases = _Phases(lesson, Pixels(lesson.pool, model.preprocessing), recipe, runtime, rng)
         network = runtime.place(restore(model))
         deep = recipe.depth == "backbone" or (recipe.depth == "auto" and start.deep)
         if not deep:
@@ -74,7 +84,7 @@ def adapt_model(
                 log.info("The shift is large, so the backbone is trained too from now on.")
                 network = runtime.place(restore(model))  # that head suits only the old backbone
         if deep:
-            end = phases.backbone(network, start)
+            end = phases.backbone(network, start, Savepoint(savepoints, *job))
     if not np.isfinite(end.logits).all():
         raise LftlError("Training ended in NaN, so no checkpoint was written. Lower `lr`.")
     return record(network, model.architecture, model.classes, model.preprocessing), end
@@ -92,6 +102,7 @@ def _shift_is_large(lesson: Lesson, start: Standing, end: Standing) -> bool:
 @dataclass(frozen=True)
 class _Phases:
     lesson: Lesson
+    pixels: Pixels
     recipe: Recipe
     runtime: Runtime
     rng: np.random.Generator
@@ -106,9 +117,9 @@ class _Phases:
         consensus = teacher(features, logits).targets if teacher and start.embedding else None
         return replace(start, features=features, logits=logits, bank=bank, consensus=consensus)
 
-    def backbone(self, network: Network, start: Standing) -> Standing:
+    def backbone(self, network: Network, start: Standing, savepoint: Savepoint) -> Standing:
         """Train all that the recipe does not freeze, then let the head settle."""
-        pixels = self.lesson.pixels
+        pixels = self.pixels
         if self.recipe.renormalise and not start.deep:
             renormalise(network, self._images(pixels), self.runtime, self.rng)
             if self.recipe.pseudo_labels != "none":
@@ -117,7 +128,8 @@ class _Phases:
         trunk, tail = split(network, self.recipe.frozen)
         inputs = self._inputs(trunk, pixels)
         recipe = backbone_recipe(self.recipe, len(inputs), self.runtime.device.type)
-        bank = self._train(tail, trunk, inputs, start, recipe, self._teacher(start.embedding))
+        teacher = self._teacher(start.embedding)
+        bank = self._train(tail, trunk, inputs, start, recipe, teacher, savepoint)
         if self.recipe.head_epochs:
             trained = self._after_a_pass(network, replace(start, bank=bank, deep=True))
             return self.head(network, trained)
@@ -131,7 +143,7 @@ class _Phases:
         return replace(stale, features=features, logits=logits, embedding=embedding)
 
     def _pooled(self, network: Network) -> StoredActivations:
-        return StoredActivations(network.backbone, self._images(self.lesson.pixels), self.runtime)
+        return StoredActivations(network.backbone, self._images(self.pixels), self.runtime)
 
     def _train(
         self,
@@ -141,17 +153,18 @@ class _Phases:
         start: Standing,
         recipe: Recipe,
         teacher: Teacher | None,
+        savepoint: Savepoint | None = None,
     ) -> Floats:
         """Gives the bank as the training leaves it."""
         lesson, source = self.lesson, None
         if lesson.source:
-            pixels, classes = lesson.source
+            pixels, classes = Pixels(lesson.source[0], self.pixels.preprocessing), lesson.source[1]
             source = Examples(self._inputs(trunk, pixels), np.arange(len(classes)), classes)
         labelled = Examples(inputs, lesson.rows, lesson.classes)
         bank = AnchorBank(self.runtime.tensor(start.bank), recipe.bank_momentum)
         beliefs = teacher(start.features, start.logits) if teacher else None  # spares a pass
-        vpa = VpaRound(tail, labelled, bank, recipe, self.runtime, self.rng, source)
-        vpa.train(teacher, beliefs)
+        vpa = VpaRound(tail, labelled, bank, recipe, self.runtime, source, teacher, beliefs)
+        vpa.train(self.rng, savepoint)
         return bank.features.cpu().numpy()
 
     def _teacher(self, embedding: Embedding | None) -> Teacher | None:

@@ -7,6 +7,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from lftl.training.batches import shuffled_batches
 from lftl.training.inputs import Inputs
+from lftl.training.replicas import share_statistics
 from lftl.training.runtime import Runtime
 
 _SAMPLE = 256
@@ -28,3 +29,4 @@ def renormalise(
             network(inputs.batch(rows))
     for norm, momentum in momenta.items():
         norm.eval().momentum = momentum
+    share_statistics(network)

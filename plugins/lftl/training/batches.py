@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lftl import ranks
 from lftl.arrays import Rows
 from lftl.budget import label_count
 from lftl.settings import Recipe
@@ -29,4 +30,5 @@ def epoch_lengths(recipe: Recipe, labelled: int, unlabelled: int) -> list[int]:
     if recipe.schedule == "sample":
         budget = label_count(recipe.total_budget, labelled + unlabelled)
         images = labelled * (math.ceil(2 * budget / labelled) - 1) if labelled else 2 * budget
-    return [math.ceil(max(images, labelled) / recipe.batch_size)] * recipe.epochs
+    per_step = ranks.here().world * recipe.batch_size
+    return [math.ceil(max(images, labelled) / per_step)] * recipe.epochs

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lftl import ranks
 from lftl.arrays import Floats, Rows, softmax
 from lftl.settings import Recipe
 
@@ -71,5 +72,6 @@ def backbone_recipe(recipe: Recipe, pool_size: int, device_type: str) -> Recipe:
     if recipe.schedule != "auto":
         return recipe
     most = recipe.steps * _MOST_STEPS_FACTOR[device_type]
-    steps = int(np.clip(pool_size // (2 * recipe.batch_size), recipe.steps, most))
+    per_step = ranks.here().world * recipe.batch_size
+    steps = int(np.clip(pool_size // (2 * per_step), recipe.steps, most))
     return replace(recipe, schedule="steps", steps=steps)

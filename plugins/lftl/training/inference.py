@@ -1,23 +1,26 @@
 """Passes over a pool without training."""
 
+import logging
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lftl import progress
+from lftl import progress, ranks
 from lftl.arrays import Floats, Rows, blocks
+from lftl.errors import LftlError
 from lftl.models.frozen import frozen_copy
 from lftl.models.network import Network
 from lftl.training.inputs import Inputs
 from lftl.training.runtime import Runtime
 
-T = TypeVar("T")
+Forward = Callable[[Tensor], Tensor]
+log = logging.getLogger(__name__)
 
 
-def prepared(backbone: nn.Module, runtime: Runtime) -> Callable[[Tensor], Tensor]:
+def prepared(backbone: nn.Module, runtime: Runtime) -> Forward:
     """The backbone as it is now, on the tuned path."""
     frozen = runtime.place(frozen_copy(backbone, runtime.dtype, runtime.device))
 
@@ -29,14 +32,33 @@ def prepared(backbone: nn.Module, runtime: Runtime) -> Callable[[Tensor], Tensor
 
 
 def run_batches(
-    forward: Callable[[Tensor], T], inputs: Inputs, rows: Rows, description: str | None = None
-) -> Iterator[tuple[Rows, T]]:
+    forward: Forward, inputs: Inputs, rows: Rows, runtime: Runtime, description: str | None = None
+) -> Iterator[tuple[Rows, Tensor]]:
+    """Some rows and their outputs, on the host, in order. Ranks take turns, and all get all."""
+    inputs.prepare(rows)
+    place, size, run = ranks.here(), inputs.pass_batch_size, _Runner(forward, inputs, runtime)
+    turns = [rows[block] for block in blocks(len(rows), size * place.world)]
+    started = (run(turn[place.rank * size :][:size]) for turn in turns)
     with progress.task(description or "", len(rows) if description else 0) as advance:
-        for block in blocks(len(rows), inputs.pass_batch_size):
-            with torch.no_grad():
-                output = forward(inputs.batch(rows[block]))
-            yield rows[block], output
-            advance(len(rows[block]))
+        # The next batch is started first, so that a GPU works while this one is handed on.
+        for turn, (fetches, _) in zip(turns, pairwise(chain(started, [[]])), strict=True):
+            outputs = ranks.gathered([fetch() for fetch in fetches])
+            yield turn, torch.cat([output for of_rank in outputs for output in of_rank])
+            advance(len(turn))
+
+
+def outputs_of(
+    forward: Forward, inputs: Inputs, rows: Rows, runtime: Runtime, description: str | None = None
+) -> Floats:
+    """One float32 row for each of at least one row."""
+    table, done = None, 0
+    for batch, output in run_batches(forward, inputs, rows, runtime, description):
+        if table is None:
+            table = np.empty((len(rows), output.shape[1]), np.float32)
+        table[done : done + len(batch)] = output.float().numpy()
+        done += len(batch)
+    assert table is not None
+    return table
 
 
 def infer(
@@ -44,12 +66,32 @@ def infer(
 ) -> tuple[Floats, Floats]:
     """(features, logits) of the rows, in eval mode."""
     backbone, head = prepared(network.backbone, runtime), network.head().eval()
-    classes, width = network.classifier.weight.shape
-    features = np.empty((len(rows), width), np.float32)
-    logits = np.empty((len(rows), classes), np.float32)
-    done = 0
-    for batch, outputs in run_batches(lambda x: head(backbone(x)), inputs, rows, description):
-        for table, output in zip((features, logits), outputs, strict=True):
-            table[done : done + len(batch)] = output.cpu().numpy()
-        done += len(batch)
-    return features, logits
+    both = outputs_of(lambda x: torch.hstack(head(backbone(x))), inputs, rows, runtime, description)
+    width = network.classifier.weight.shape[1]
+    return both[:, :width], both[:, width:]
+
+
+class _Runner:
+    """Starts a batch, in pieces as small as the device's memory has turned out to need."""
+
+    def __init__(self, forward: Forward, inputs: Inputs, runtime: Runtime) -> None:
+        self._forward, self._inputs, self._runtime = forward, inputs, runtime
+        self._size = inputs.pass_batch_size
+
+    def __call__(self, rows: Rows) -> list[Callable[[], Tensor]]:
+        while self._size:
+            try:
+                return [self._start(rows[piece]) for piece in blocks(len(rows), self._size)]
+            except torch.OutOfMemoryError:
+                self._size = min(self._size, len(rows)) // 2
+                log.debug("Out of memory: the pass goes on with batches of %d.", self._size)
+        raise LftlError(
+            "One image does not fit the device's memory. Free some, or use --device cpu."
+        )
+
+    def _start(self, rows: Rows) -> Callable[[], Tensor]:
+        count = len(rows)
+        if self._runtime.device.type == "cuda":  # cuDNN plans anew for every batch size
+            rows = np.resize(rows, min(self._size, 1 << (count - 1).bit_length()))
+        with torch.no_grad():
+            return self._runtime.download(self._forward(self._inputs.batch(rows))[:count])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lftl import ranks
 from lftl.arrays import Rows
 from lftl.data.pixels import Pixels
 from lftl.training.runtime import Runtime
@@ -16,6 +17,9 @@ class Inputs(Protocol):
     pass_batch_size: int  # rows at a time when nothing is trained
 
     def __len__(self) -> int: ...
+
+    def prepare(self, rows: Rows) -> None:
+        """Make these rows quick to fetch. All ranks call it together."""
 
     def batch(self, rows: Rows, rng: np.random.Generator | None = None) -> Tensor:
         """The network's input for these pool rows, augmented if there is an `rng`."""
@@ -41,26 +45,34 @@ class ImageInputs:
     def __len__(self) -> int:
         return len(self.pixels.pool)
 
+    def prepare(self, rows: Rows) -> None:
+        if not ranks.here().local_rank:  # a machine's ranks share its cache
+            self.pixels.decode_ahead(rows)
+        if len(ranks.gathered(None)) > 1:
+            self.pixels.cache.refresh()
+
     def batch(self, rows: Rows, rng: np.random.Generator | None = None) -> Tensor:
-        preprocessing, count = self.pixels.preprocessing, len(rows)
-        side = preprocessing.crop
-        corners, flips = np.full((count, 2), preprocessing.margin), np.zeros(count, bool)
-        if rng is not None:
-            corners = rng.integers(preprocessing.resize - side + 1, size=(count, 2))
-            flips = (rng.random(count) < 0.5) & self._flip
-        images = self._runtime.tensor(self.pixels.take(rows))
-        crops = [
-            image[top : top + side, left : left + side]
-            for image, (top, left) in zip(images, corners.tolist(), strict=True)
-        ]
-        lines = torch.stack(
-            [crop.flip(1) if flip else crop for crop, flip in zip(crops, flips, strict=True)]
-        ).flatten(2)
+        count, side = len(rows), self.pixels.preprocessing.crop
+        staged = self._runtime.staging(count, *self.pixels.shape)
+        self.pixels.take(rows, staged.numpy())
+        images = self._runtime.tensor(staged)
+        centre = slice(margin := self.pixels.preprocessing.margin, margin + side)
+        lines = images[:, centre, centre].flatten(2) if rng is None else self._cropped(images, rng)
         normalised = torch.addcmul(self._shift, lines.float(), self._scale)
         batch = normalised.view(count, side, side, 3).permute(0, 3, 1, 2)
         if rng is not None and self._distortion:
             batch = self._distorted(batch, rng)
         return batch.to(self._runtime.dtype, memory_format=torch.channels_last)
+
+    def _cropped(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        """(count, crop, 3 * crop): cut out and mirrored at random, by two gathers for all."""
+        count, resize, side = len(images), images.shape[1], self.pixels.preprocessing.crop
+        ys, xs = rng.integers(resize - side + 1, size=(2, count, 1)) + np.arange(side)
+        xs = np.where((rng.random((count, 1)) < 0.5) & self._flip, xs[:, ::-1], xs)
+        wanted_lines = self._runtime.tensor((resize * np.arange(count)[:, None] + ys).ravel())
+        columns = self._runtime.tensor((3 * xs[:, :, None] + np.arange(3)).reshape(count, 1, -1))
+        lines = images.view(count * resize, -1).index_select(0, wanted_lines).view(count, side, -1)
+        return lines.gather(2, columns.expand(-1, side, -1))
 
     def _distorted(self, batch: Tensor, rng: np.random.Generator) -> Tensor:
         """Turned, stretched and shifted at random. At 1: up to 17 degrees, 28% and 5%."""
@@ -70,6 +82,6 @@ class ImageInputs:
             [np.exp(width / 4) * cos, -sin, right / 10],
             [sin, np.exp(height / 4) * cos, down / 10],
         ]
-        maps = self._runtime.tensor(np.array(rows, np.float32).transpose(2, 0, 1))
+        maps = self._runtime.tensor(np.array(rows, np.float32).transpose(2, 0, 1).copy())
         grid = functional.affine_grid(maps, list(batch.shape), align_corners=False)
         return functional.grid_sample(batch, grid, padding_mode="border", align_corners=False)

@@ -6,9 +6,10 @@ from torch import Tensor
 from lftl.errors import LftlError
 from lftl.models.network import Network
 from lftl.settings import Recipe
+from lftl.training.replicas import summed
 from lftl.training.runtime import Runtime
 
-_STEPS_BETWEEN_CHECKS = 50  # reading a loss makes a GPU wait
+STEPS_BETWEEN_CHECKS = 100  # reading a loss makes a GPU wait
 
 
 def decay(progress: float) -> float:
@@ -16,6 +17,8 @@ def decay(progress: float) -> float:
 
 
 class Optimiser:
+    """`state` is every tensor that training changes, the network's included."""
+
     def __init__(
         self, network: Network, lr: float, backbone_scale: float, recipe: Recipe, runtime: Runtime
     ) -> None:
@@ -24,8 +27,9 @@ class Optimiser:
             (network.neck, lr),
             (network.classifier, lr),
         ]
+        on_cuda = runtime.device.type == "cuda"  # where a replayed step reads its rate from memory
         groups = [
-            {"params": trained, "lr": rate, "full_lr": rate}
+            {"params": trained, "lr": runtime.scalar(rate) if on_cuda else rate, "full_lr": rate}
             for part, rate in parts
             if (trained := [p for p in part.parameters() if p.requires_grad])
         ]
@@ -39,12 +43,19 @@ class Optimiser:
             fused=True,
         )
         self._scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
-        self._loss_sum = torch.zeros((), device=runtime.device)
-        self._steps = 0
+        self._loss_sum = runtime.scalar(0)
+        self.state: dict[str, Tensor] = {"loss": self._loss_sum, **network.state_dict()}
+        for name, parameter in network.named_parameters():
+            if parameter.requires_grad:
+                momentum = self.state[f"momentum.{name}"] = torch.zeros_like(parameter)
+                self._sgd.state[parameter]["momentum_buffer"] = momentum
+        self._scaler.scale(self._loss_sum)  # makes its tensors
+        self.state |= {k: v for k, v in vars(self._scaler).items() if isinstance(v, Tensor)}
 
     def set_progress(self, progress: float) -> None:
         for group in self._sgd.param_groups:
-            group["lr"] = group["full_lr"] * decay(progress)
+            rate = group["full_lr"] * decay(progress)
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
 
     def step(self, loss: Tensor) -> None:
         self._scaler.scale(loss).backward()
@@ -52,13 +63,10 @@ class Optimiser:
         self._scaler.update()
         self._sgd.zero_grad()
         self._loss_sum += loss.detach()
-        self._steps += 1
-        if self._steps % _STEPS_BETWEEN_CHECKS == 0:
-            self.check_finite()
 
     def check_finite(self) -> None:
-        if not self._loss_sum.isfinite():
+        if not summed(self._loss_sum).isfinite():
             raise LftlError(
-                f"The loss turned NaN within {self._steps} steps, so no checkpoint was written. "
+                "The loss turned NaN, so no checkpoint was written. "
                 "Lower the learning rate (--set lr=... or --set source_lr=...)."
             )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lftl.arrays import Floats
-from lftl.data.pixels import Pixels, all_pixels
+from lftl.data.pixels import Pixels
 from lftl.data.pool import Pool
 from lftl.models.guide import load_guide
 from lftl.models.network import Network
@@ -11,30 +11,30 @@ from lftl.models.records import restore
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
 from lftl.training.activations import StoredActivations
-from lftl.training.inference import infer, prepared, run_batches
+from lftl.training.inference import infer, outputs_of, prepared
 from lftl.training.inputs import ImageInputs
 from lftl.training.runtime import Runtime, choose_runtime
 
 
-def pool_pass(model: Model, pixels: Pixels, recipe: Recipe, device: str) -> tuple[Floats, Floats]:
+def pool_pass(model: Model, pool: Pool, recipe: Recipe, device: str) -> tuple[Floats, Floats]:
     """(features, logits). The backbone's outputs stay cached for whatever needs them next."""
     runtime = choose_runtime(device, recipe.precision)
-    network, pooled = _pooled(model, pixels, runtime)
+    network, pooled = _pooled(model, pool, runtime)
     return infer(network.head(), pooled, np.arange(len(pooled)), runtime)
 
 
-def backbone_embedding(model: Model, pixels: Pixels, recipe: Recipe, device: str) -> Floats:
-    return _pooled(model, pixels, choose_runtime(device, recipe.precision))[1].embedding()
+def backbone_embedding(model: Model, pool: Pool, recipe: Recipe, device: str) -> Floats:
+    return _pooled(model, pool, choose_runtime(device, recipe.precision))[1].embedding()
 
 
 def guide_pass(pool: Pool, recipe: Recipe, device: str) -> Floats:
     runtime = choose_runtime(device, recipe.precision)
     guide, preprocessing = load_guide(recipe.guide, recipe.guide_size)
-    inputs = ImageInputs(all_pixels(pool, preprocessing), runtime)
-    batches = run_batches(prepared(guide, runtime), inputs, np.arange(len(pool)), "Guide pass")
-    return np.concatenate([output.float().cpu().numpy() for _, output in batches])
+    inputs = ImageInputs(Pixels(pool, preprocessing), runtime)
+    return outputs_of(prepared(guide, runtime), inputs, np.arange(len(pool)), runtime, "Guide pass")
 
 
-def _pooled(model: Model, pixels: Pixels, runtime: Runtime) -> tuple[Network, StoredActivations]:
+def _pooled(model: Model, pool: Pool, runtime: Runtime) -> tuple[Network, StoredActivations]:
     network = runtime.place(restore(model))
-    return network, StoredActivations(network.backbone, ImageInputs(pixels, runtime), runtime)
+    images = ImageInputs(Pixels(pool, model.preprocessing), runtime)
+    return network, StoredActivations(network.backbone, images, runtime)

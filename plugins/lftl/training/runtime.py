@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -10,12 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from lftl import ranks
 from lftl.errors import LftlError
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_BYTES_WORTH_A_STREAM = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -33,25 +35,67 @@ class Runtime:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def tensor(self, array: np.typing.ArrayLike) -> torch.Tensor:
-        tensor = torch.as_tensor(np.asarray(array))
-        if self.device.type == "cuda":
+    def scalar(self, value: float) -> Tensor:
+        return torch.full((), value, dtype=torch.float32, device=self.device)
+
+    def staging(self, *shape: int) -> Tensor:
+        """Host bytes that `tensor` can send without another copy."""
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+
+    def tensor(self, array: Tensor | np.typing.ArrayLike) -> Tensor:
+        """On the device. The host does not wait, and a GPU computes on while the bytes travel."""
+        tensor = torch.as_tensor(array)
+        if self.device.type != "cuda":
+            return tensor.to(self.device)
+        if tensor.nbytes < _BYTES_WORTH_A_STREAM:
             return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+        computing, copying = torch.cuda.current_stream(self.device), _copy_stream(self.device)
+        with torch.cuda.stream(copying):
+            tensor = tensor.pin_memory().to(self.device, non_blocking=True)
+        computing.wait_stream(copying)
+        tensor.record_stream(computing)
+        return tensor
+
+    def download(self, tensor: Tensor) -> Callable[[], Tensor]:
+        """Start a copy to the host. Calling the result waits for it, and for no later work."""
+        if self.device.type != "cuda":
+            return tensor.cpu
+        copy, arrived = tensor.to("cpu", non_blocking=True), torch.cuda.Event()
+        arrived.record()
+
+        def wait() -> Tensor:
+            arrived.synchronize()
+            return copy
+
+        return wait
+
+    def spare_bytes(self) -> int:
+        """How much of the device's memory a table may take to save reading it again."""
+        return (
+            torch.cuda.mem_get_info(self.device)[0] // 4 if self.device.type == "cuda" else 1 << 29
+        )
 
     @contextmanager
     def seeded(self, *seed: int) -> Iterator[np.random.Generator]:
         """Fix every draw in the block, and leave the caller's random state as it was."""
-        rng = np.random.default_rng(seed)
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(int(rng.integers(2**63)))
-            yield rng
+            yield self.reseed(*seed)
+
+    def reseed(self, *seed: int) -> np.random.Generator:
+        """Only this device's generators: `torch.manual_seed` takes as long as a small step."""
+        rng = np.random.default_rng(seed)
+        torch.default_generator.manual_seed(first := int(rng.integers(2**63)))
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(first)
+        return rng
 
 
 def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
     chosen = _choose_device(device.lower())
     if chosen.type == "cpu":
         _keep_freed_memory()
+    if chosen.type == "cuda":
+        torch.cuda.set_device(chosen)
     return Runtime(
         chosen, _native_dtype(chosen) if precision == "auto" else getattr(torch, precision)
     )
@@ -69,7 +113,15 @@ def _choose_device(name: str) -> torch.device:
         raise LftlError(
             f"There is no device {name!r} here. Choose from: auto, {', '.join(present)}."
         )
+    if name == "cuda":
+        own = ranks.here().local_rank % torch.cuda.device_count()
+        return torch.device(name, own if ranks.here().shared else torch.cuda.current_device())
     return torch.device(name)
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def _native_dtype(device: torch.device) -> torch.dtype:

@@ -1,46 +1,52 @@
 """Supervised training of the source model."""
 
 import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 from torch.nn import functional
 
-from lftl import progress
-from lftl.arrays import Rows
-from lftl.data.pixels import Pixels
+from lftl import progress, ranks
+from lftl.arrays import Rows, digest
+from lftl.data.pixels import Pixels, readable
 from lftl.data.pool import Pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.models.backbones import describe_backbone
 from lftl.models.network import Network
-from lftl.models.records import new_network, record, weights_of
+from lftl.models.records import fingerprint, new_network, record, weights_of
 from lftl.models.split import split
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
+from lftl.store.savepoints import Savepoint
 from lftl.training.activations import behind
 from lftl.training.batches import shuffled_batches
+from lftl.training.course import Task, work_through
+from lftl.training.graphs import replayed
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
-from lftl.training.optimiser import Optimiser
+from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser
+from lftl.training.replicas import replicated, share_of, share_statistics
 from lftl.training.runtime import Runtime, choose_runtime
 
 log = logging.getLogger(__name__)
 
 
-def train_source_model(pool: Pool, truth: Truth, recipe: Recipe, device: str) -> Model:
+def train_source_model(
+    pool: Pool, truth: Truth, recipe: Recipe, device: str, savepoints: Path
+) -> Model:
     """The model from the epoch that did best on the validation split."""
-    runtime = choose_runtime(device, recipe.precision)
-    architecture, preprocessing, first_weights = describe_backbone(recipe)
-    classes = truth.class_names()
-    with runtime.seeded(recipe.seed) as rng:
-        network = runtime.place(new_network(architecture, len(classes), recipe.crop, first_weights))
-        inputs = ImageInputs(Pixels(pool, preprocessing), runtime, recipe.flip)
-        targets = truth.of(inputs.pixels.pool.ids, classes)
-        if len(set(targets.tolist())) < 2:
-            raise LftlError("Training needs readable images of at least 2 classes.")
-        trunk, tail = split(network, recipe.source_frozen)
-        _fit(tail, behind(trunk, inputs, runtime), targets, recipe, runtime, rng)
-    return record(network, architecture, classes, preprocessing)
+    choose_runtime(device)  # a wrong device fails before the images are decoded
+    pool, classes = readable(pool, describe_backbone(recipe)[1]), truth.class_names()
+    targets = truth.of(pool.ids, classes)
+    if len(set(targets.tolist())) < 2:
+        raise LftlError("Training needs readable images of at least 2 classes.")
+    return ranks.everywhere(_train, pool, targets, classes, recipe, device, savepoints)
 
 
 def validation_split(targets: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
@@ -51,37 +57,88 @@ def validation_split(targets: Rows, share: float, rng: np.random.Generator) -> t
     return np.setdiff1d(order, validation), validation
 
 
-def _fit(
-    network: Network,
-    inputs: Inputs,
-    targets: Rows,
-    recipe: Recipe,
-    runtime: Runtime,
-    rng: np.random.Generator,
-) -> None:
-    training, validation = validation_split(targets, recipe.validation_share, rng)
-    optimiser = Optimiser(
-        network, recipe.source_lr, recipe.source_backbone_lr_scale, recipe, runtime
-    )
-    best_accuracy, best_weights = -1.0, None
-    with progress.task("Training", recipe.source_epochs * len(training)) as advance:
-        for epoch in range(recipe.source_epochs):
-            batches = shuffled_batches(training, recipe.source_batch_size, rng)
+def _train(
+    pool: Pool, targets: Rows, classes: Sequence[str], recipe: Recipe, device: str, savepoints: Path
+) -> Model:
+    runtime = choose_runtime(device, recipe.precision)
+    architecture, preprocessing, first_weights = describe_backbone(recipe)
+    with runtime.seeded(recipe.seed) as rng:
+        network = new_network(architecture, len(classes), recipe.crop, first_weights)
+        start, data = fingerprint(weights_of(network)), pool.digests.tobytes() + targets.tobytes()
+        trunk, tail = split(runtime.place(network), recipe.source_frozen)
+        inputs = behind(
+            trunk, ImageInputs(Pixels(pool, preprocessing), runtime, recipe.flip), runtime
+        )
+        savepoint = Savepoint(savepoints, start, digest(data), runtime, ranks.here().world)
+        _Training(tail, inputs, targets, recipe, runtime).run(rng, savepoint)
+    return record(network, architecture, classes, preprocessing)
+
+
+@dataclass
+class _Training:
+    network: Network
+    inputs: Inputs
+    targets: Rows
+    recipe: Recipe
+    runtime: Runtime
+
+    def __post_init__(self) -> None:
+        network, recipe, runtime = self.network, self.recipe, self.runtime
+        rates = recipe.source_lr, recipe.source_backbone_lr_scale
+        optimiser, forward = (
+            Optimiser(network, *rates, recipe, runtime),
+            replicated(network, runtime),
+        )
+
+        def learn(given: Mapping[str, Tensor]) -> None:
+            ((_, logits),) = forward([given["inputs"]])
+            smoothing = recipe.label_smoothing
+            optimiser.step(
+                functional.cross_entropy(logits, given["classes"], label_smoothing=smoothing)
+            )
+
+        self._optimiser, self._learn = optimiser, replayed(learn, network, runtime)
+        self._best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+        self._most_right = torch.tensor(0)
+
+    def run(self, rng: np.random.Generator, savepoint: Savepoint) -> None:
+        self.inputs.prepare(np.arange(len(self.inputs)))
+        training, validation = validation_split(self.targets, self.recipe.validation_share, rng)
+        best = {f"best.{name}": tensor for name, tensor in self._best.items()}
+        state = {**self._optimiser.state, **best, "most_right": self._most_right}
+        with progress.task("Training", self.recipe.source_epochs * len(training)) as advance:
+            tasks = self._tasks(training, validation, rng, advance)
+            work_through(tasks, state, savepoint, self.runtime, rng)
+        self.network.load_state_dict(self._best)
+
+    def _tasks(
+        self, training: Rows, validation: Rows, rng: np.random.Generator, advance: progress.Advance
+    ) -> Iterator[Task]:
+        epochs, size = self.recipe.source_epochs, ranks.here().world * self.recipe.source_batch_size
+        for epoch in range(epochs):
+            batches = shuffled_batches(training, size, rng)
             for step, rows in enumerate(batches, 1):
-                optimiser.set_progress((epoch + step / len(batches)) / recipe.source_epochs)
-                with runtime.autocast():
-                    _, logits = network.train(len(rows) > 1)(inputs.batch(rows, rng))
-                wanted = runtime.tensor(targets[rows])
-                optimiser.step(
-                    functional.cross_entropy(logits, wanted, label_smoothing=recipe.label_smoothing)
-                )
+                self._optimiser.set_progress((epoch + step / len(batches)) / epochs)
+                yield partial(self._step, share_of(rows))
+                if step % STEPS_BETWEEN_CHECKS == 0 or step == len(batches):
+                    self._optimiser.check_finite()
                 advance(len(rows))
-            optimiser.check_finite()
-            if len(validation):
-                predicted = infer(network, inputs, validation, runtime)[1].argmax(axis=1)
-                accuracy = float((predicted == targets[validation]).mean())
-                log.info("Epoch %d: validation accuracy %.1f%%.", epoch + 1, 100 * accuracy)
-                if accuracy >= best_accuracy:
-                    best_accuracy, best_weights = accuracy, weights_of(network)
-    if best_weights:
-        network.load_state_dict({k: runtime.tensor(v) for k, v in best_weights.items()})
+            yield partial(self._keep_if_best, epoch, validation)
+
+    def _step(self, rows: Rows, rng: np.random.Generator) -> None:
+        classes = self.runtime.tensor(self.targets[rows])
+        self._learn({"inputs": self.inputs.batch(rows, rng), "classes": classes})
+
+    def _keep_if_best(self, epoch: int, validation: Rows, _: np.random.Generator) -> None:
+        share_statistics(self.network)
+        right = 0
+        if len(validation):
+            predicted = infer(self.network, self.inputs, validation, self.runtime)[1].argmax(axis=1)
+            right = int((predicted == self.targets[validation]).sum())
+            log.info(
+                "Epoch %d: validation accuracy %.1f%%.", epoch + 1, 100 * right / len(validation)
+            )
+        if right >= self._most_right:
+            self._most_right.fill_(right)
+            for name, tensor in self.network.state_dict().items():
+                self._best[name].copy_(tensor)

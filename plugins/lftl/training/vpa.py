@@ -1,25 +1,30 @@
-"""One round of Visual Persistence-guided Adaptation."""
+"""One round of Visual Persistence-guided Adaptation: its epochs, steps and batches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from lftl import progress
+from lftl import progress, ranks
 from lftl.arrays import Floats, Rows
 from lftl.models.network import Network
 from lftl.neighbours.consensus import Beliefs
 from lftl.settings import Recipe
+from lftl.store.savepoints import Savepoint
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
 from lftl.training.batches import endless_batches, epoch_lengths, shuffled_batches
-from lftl.training.inference import infer, run_batches
+from lftl.training.course import Task, work_through
+from lftl.training.graphs import replayed
+from lftl.training.inference import infer, outputs_of
 from lftl.training.inputs import Inputs
-from lftl.training.optimiser import Optimiser
+from lftl.training.objective import Objective
+from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser
+from lftl.training.replicas import replicated, share_of, share_statistics
 from lftl.training.runtime import Runtime
 
 Teacher = Callable[[Floats, Floats], Beliefs]  # from the pool's features and logits
@@ -36,139 +41,113 @@ class Examples:
 
 @dataclass
 class VpaRound:
-    """Trains `network` in place. Anchor i of the bank is labelled example i."""
+    """Trains `network` in place. Anchor i of the bank is labelled example i.
+
+    `beliefs` serve for the first epoch, and the teacher is asked before each later one.
+    """
 
     network: Network
     labelled: Examples
     bank: AnchorBank
     recipe: Recipe
     runtime: Runtime
-    rng: np.random.Generator
     source: Examples | None = None
+    teacher: Teacher | None = None
+    beliefs: Beliefs | None = None
 
     def __post_init__(self) -> None:
-        recipe, inputs = self.recipe, self.labelled.inputs
-        self.network.classifier.requires_grad_(not recipe.freeze_classifier)
-        self._optimiser = Optimiser(
-            self.network, recipe.lr, recipe.backbone_lr_scale, recipe, self.runtime
-        )
-        self._unlabelled = np.setdiff1d(np.arange(len(inputs)), self.labelled.rows)
-        self._beliefs: tuple[Tensor, ...] = ()
+        network, recipe, runtime = self.network, self.recipe, self.runtime
+        network.classifier.requires_grad_(not recipe.freeze_classifier)
+        self._unlabelled = np.setdiff1d(np.arange(len(self.labelled.inputs)), self.labelled.rows)
+        self._beliefs = tuple(runtime.tensor(part).clone() for part in self.beliefs or ())
+        optimiser = Optimiser(network, recipe.lr, recipe.backbone_lr_scale, recipe, runtime)
+        objective = Objective(replicated(network, runtime), self.bank, recipe, self._beliefs)
+        self._learn = replayed(lambda given: optimiser.step(objective(given)), network, runtime)
+        self._optimiser = optimiser
 
-    def train(self, teacher: Teacher | None = None, beliefs: Beliefs | None = None) -> None:
-        """The teacher is asked before each epoch. `beliefs`, if given, serve for the first."""
+    def train(self, rng: np.random.Generator, savepoint: Savepoint | None = None) -> None:
+        for examples in filter(None, (self.labelled, self.source)):
+            examples.inputs.prepare(np.arange(len(examples.inputs)))
+        beliefs = dict(zip(Beliefs._fields, self._beliefs, strict=False))
+        state = {**self._optimiser.state, "bank": self.bank.features, **beliefs}
         lengths = epoch_lengths(self.recipe, len(self.labelled.rows), len(self._unlabelled))
-        batches, done = self._batches(), 0
         with progress.task("Adapting", sum(lengths)) as advance:
-            for length in lengths:
-                self._refresh_bank()
-                if teacher:
-                    self._believe(beliefs if beliefs and not done else teacher(*self._outputs()))
-                seen = []
-                for _ in range(length):
-                    done += 1
-                    self._optimiser.set_progress(done / sum(lengths))
-                    anchors, unlabelled, source = next(batches)
-                    self.step(anchors, unlabelled, source)
-                    seen.append(anchors)
-                    advance(1)
-                if self.recipe.mixup_alpha and len(self.labelled.rows) > 1:
-                    self._mixup_pass(np.concatenate(seen))
+            work_through(self._tasks(lengths, rng, advance), state, savepoint, self.runtime, rng)
         self._optimiser.check_finite()
+        share_statistics(self.network)
 
-    def step(self, anchors: Rows, unlabelled: Rows, source: Rows) -> None:
+    def step(self, anchors: Rows, unlabelled: Rows, source: Rows, rng: np.random.Generator) -> None:
         """Learn from these labelled examples, pool rows and source examples. Any may be empty."""
-        recipe, pool = self.recipe, self.labelled
-        wanted = {
-            "unlabelled": (pool.inputs, unlabelled),
-            "labelled": (pool.inputs, pool.rows[anchors]),
-        }
-        if self.source:
-            wanted["source"] = (self.source.inputs, self.source.rows[source])
-        batches = {k: of.batch(rows, self.rng) for k, (of, rows) in wanted.items() if len(rows)}
-        outputs = dict(zip(batches, self._forward(list(batches.values())), strict=True))
-        terms = []
-        if "labelled" in outputs:
-            features, logits = outputs["labelled"]
-            self.bank.update(self.runtime.tensor(anchors), features)
-            terms.append(self._cross_entropy(logits, self.runtime.tensor(pool.classes[anchors])))
-        if self.source:
-            loss = self._cross_entropy(
-                outputs["source"][1], self.runtime.tensor(self.source.classes[source])
-            )
-            terms.append(recipe.beta_source * loss)
-        if "unlabelled" in outputs:
-            terms += self._unlabelled_terms(unlabelled, *outputs["unlabelled"])
-        self._optimiser.step(torch.stack(terms).sum())
+        pool, tensor, given = self.labelled, self.runtime.tensor, dict[str, Tensor]()
+        if len(rows := share_of(unlabelled)):
+            given.update(unlabelled=pool.inputs.batch(rows, rng), rows=tensor(rows))
+        if len(at := share_of(anchors)):
+            given["labelled"] = pool.inputs.batch(pool.rows[at], rng)
+            given.update(classes=tensor(pool.classes[at]), anchors=tensor(at))
+        if self.source and len(at := share_of(source)):
+            given["source"] = self.source.inputs.batch(self.source.rows[at], rng)
+            given["source_classes"] = tensor(self.source.classes[at])
+        self._learn(given)
 
-    def _batches(self) -> Iterator[tuple[Rows, Rows, Rows]]:
-        recipe, rng = self.recipe, self.rng
+    def _tasks(
+        self, lengths: list[int], rng: np.random.Generator, advance: progress.Advance
+    ) -> Iterator[Task]:
+        batches, done = self._batches(rng), 0
+        for length in lengths:
+            yield partial(self._start_epoch, done > 0)
+            seen = []
+            for anchors, unlabelled, source in islice(batches, length):
+                done += 1
+                self._optimiser.set_progress(done / sum(lengths))
+                yield partial(self.step, anchors, unlabelled, source)
+                if done % STEPS_BETWEEN_CHECKS == 0:
+                    self._optimiser.check_finite()
+                seen.append(anchors)
+                advance(1)
+            if self.recipe.mixup_alpha and len(self.labelled.rows) > 1:
+                yield from self._mixup_pass(np.concatenate(seen), rng)
+
+    def _batches(self, rng: np.random.Generator) -> Iterator[tuple[Rows, Rows, Rows]]:
+        recipe, world = self.recipe, ranks.here().world
         # In a joint batch they also keep batch norm from fitting a few labelled images.
         used = recipe.learns_without_labels or recipe.joint_batches
         unlabelled = self._unlabelled if used else self._unlabelled[:0]
         source_count = len(self.source.rows) if self.source else 0
+        labelled_size = world * recipe.labelled_batch_size
         return zip(
-            endless_batches(np.arange(len(self.labelled.rows)), recipe.labelled_batch_size, rng),
-            endless_batches(unlabelled, recipe.batch_size, rng),
-            endless_batches(np.arange(source_count), recipe.labelled_batch_size, rng),
+            endless_batches(np.arange(len(self.labelled.rows)), labelled_size, rng),
+            endless_batches(unlabelled, world * recipe.batch_size, rng),
+            endless_batches(np.arange(source_count), labelled_size, rng),
             strict=True,
         )
 
-    def _forward(self, batches: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-        if self.recipe.joint_batches and len(batches) > 1:
-            sizes = [len(batch) for batch in batches]
-            features, logits = self._forward([torch.cat(batches)])[0]
-            return list(zip(features.split(sizes), logits.split(sizes), strict=True))
-        with self.runtime.autocast():
-            # One image has no batch statistics, so it is normalised with the running ones.
-            return [self.network.train(len(batch) > 1)(batch) for batch in batches]
+    def _start_epoch(self, ask_teacher: bool, _: np.random.Generator) -> None:
+        network, runtime, inputs = self.network.eval(), self.runtime, self.labelled.inputs
+        share_statistics(network)
+        if len(rows := self.labelled.rows):
+            with runtime.autocast():
+                features = outputs_of(lambda batch: network(batch)[0], inputs, rows, runtime)
+            self.bank.update(runtime.tensor(np.arange(len(rows))), runtime.tensor(features))
+        if self.teacher and ask_teacher:
+            beliefs = self.teacher(*infer(network, inputs, np.arange(len(inputs)), runtime))
+            for held, new in zip(self._beliefs, beliefs, strict=True):
+                held.copy_(torch.from_numpy(new))
 
-    def _cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.smoothing)
+    def _mixup_pass(self, anchors: Rows, rng: np.random.Generator) -> Iterator[Task]:
+        partners, size = rng.permutation(anchors), ranks.here().world * self.recipe.batch_size
+        for at in map(share_of, shuffled_batches(np.arange(len(anchors)), size, rng)):
+            yield partial(self._mixup_step, anchors[at], partners[at])
 
-    def _unlabelled_terms(self, rows: Rows, features: Tensor, logits: Tensor) -> list[Tensor]:
-        recipe, terms = self.recipe, []
-        entropy = losses.diverse_entropy if recipe.entropy == "diverse" else losses.entropy
-        if self._beliefs:
-            targets, prior = self._beliefs
-            terms.append(
-                recipe.beta_pseudo * self._cross_entropy(logits, targets[self.runtime.tensor(rows)])
-            )
-            if recipe.entropy == "diverse":
-                entropy = partial(losses.prior_entropy, prior=prior)
-        terms.append(recipe.beta_ent * entropy(logits))
-        if recipe.beta_vpa and len(self.labelled.rows):
-            terms.append(recipe.beta_vpa * losses.persistence(features, self.bank.features))
-        return terms
-
-    def _refresh_bank(self) -> None:
-        examples = self.labelled
-        with self.runtime.autocast():
-            batches = run_batches(self.network.eval(), examples.inputs, examples.rows)
-            features = [output[0] for _, output in batches]
-        if features:
-            anchors = self.runtime.tensor(np.arange(len(examples.rows)))
-            self.bank.update(anchors, torch.cat(features))
-
-    def _outputs(self) -> tuple[Floats, Floats]:
-        inputs = self.labelled.inputs
-        return infer(self.network, inputs, np.arange(len(inputs)), self.runtime)
-
-    def _believe(self, beliefs: Beliefs) -> None:
-        self._beliefs = tuple(map(self.runtime.tensor, beliefs))
-
-    def _mixup_pass(self, anchors: Rows) -> None:
-        examples, rng, alpha = self.labelled, self.rng, self.recipe.mixup_alpha
-        partners = rng.permutation(anchors)
-        for at in shuffled_batches(np.arange(len(anchors)), self.recipe.batch_size, rng):
-            draws = rng.beta(alpha, alpha, len(at))
-            shares = self.runtime.tensor(np.maximum(draws, 1 - draws).astype(np.float32))
-            pair = (anchors[at], partners[at])
-            own, other = (examples.inputs.batch(examples.rows[side], rng) for side in pair)
-            _, logits = self._forward([losses.mix(own, other, shares)])[0]
-            own, other = (
-                functional.one_hot(self.runtime.tensor(examples.classes[side]), logits.shape[1])
-                for side in pair
-            )
-            targets = losses.mix(own.float(), other.float(), shares)
-            self._optimiser.step(functional.cross_entropy(logits, targets))
+    def _mixup_step(self, own: Rows, other: Rows, rng: np.random.Generator) -> None:
+        examples, tensor, alpha = self.labelled, self.runtime.tensor, self.recipe.mixup_alpha
+        draws = rng.beta(alpha, alpha, len(own))
+        shares = tensor(np.maximum(draws, 1 - draws).astype(np.float32))
+        first, second = (examples.inputs.batch(examples.rows[side], rng) for side in (own, other))
+        self._learn(
+            {
+                "mixed": losses.mix(first, second, shares),
+                "own_classes": tensor(examples.classes[own]),
+                "other_classes": tensor(examples.classes[other]),
+                "shares": shares,
+            }
+        )
