@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from lftl import cas_scores, rounds
 from lftl.arrays import unit_rows
+from lftl.neighbours import graph
 from lftl.neighbours.consensus import Consensus, SourceVotes, balancing_strength
 from lftl.neighbours.embedding import Embedding, whiten
 from lftl.neighbours.graph import nearest
@@ -23,6 +24,7 @@ from lftl.training.effort import (
     overturns_most,
     source_had_collapsed,
 )
+from lftl.workers import in_parallel
 
 NO_ROWS = np.empty(0, np.intp)
 
@@ -169,3 +171,22 @@ def test_the_guide_informs_but_is_not_delivered(r0, pool, guide):
 def test_a_guide_that_cannot_be_loaded(r1):
     message = refused("score", "--cur", r1, "--strategy", "coverage", "--guide", "no_such_model")
     assert all(choice in message for choice in ("hub name", "folder", "none"))
+
+
+def test_the_index_finds_nearly_all_neighbours_and_always_the_same(cold_cache):
+    points = unit_rows(clusters([1000] * 4)[0]).astype(np.float32)
+    points[:40] = points[0]
+    found, cosines = graph.nearly_nearest(points, 7)
+    exact = nearest(points, np.arange(4000), 7)[1]
+    assert (cosines >= exact[:, -1:] - 1e-6).mean() > 0.95
+    assert (found != np.arange(4000)[:, None]).mean() > 0.99
+    assert np.array_equal(graph.nearly_nearest(points, 7)[0], found)  # from the cache
+    assert np.array_equal(next(in_parallel(graph._search, [(points, 7, 5)], processes=True)), found)
+
+
+def test_a_large_pool_gets_its_graph_from_the_index(cold_cache, monkeypatch):
+    points = unit_rows(clusters([100] * 3)[0]).astype(np.float32)
+    exact = graph.neighbour_graph(points)
+    monkeypatch.setattr(graph, "_MOST_FOR_EXACT", 100)
+    monkeypatch.delattr(graph, "nearest")
+    assert abs(graph.neighbour_graph(points) - exact).sum() < 0.02 * exact.sum()

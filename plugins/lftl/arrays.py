@@ -1,7 +1,8 @@
 """Array types and the few operations on them that every layer shares."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,27 @@ Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Digests = NDArray[np.uint64]
+_BLOCK_VALUES = 1 << 20
 
 
-def digest(content: bytes) -> int:
+@dataclass(frozen=True)
+class LazyRows:
+    """Stands in for `take(rows)`, and fetches only the part that is indexed."""
+
+    take: Callable[[Rows], Floats]
+    rows: Rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, at: slice | Rows) -> Floats:
+        return self.take(self.rows[at])
+
+
+Table = Floats | LazyRows
+
+
+def digest(content: bytes | memoryview) -> int:
     """A 64-bit name for some content."""
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
@@ -38,6 +57,11 @@ def find_in_sorted(wanted: Digests, known: Digests) -> Rows:
 def blocks(count: int, size: int) -> Iterator[slice]:
     """Consecutive slices that cover `count` rows."""
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def row_blocks(table: Table) -> Iterator[slice]:
+    """Slices of a few megabytes each, however wide the rows are."""
+    return blocks(len(table), max(1, _BLOCK_VALUES // table[:1].shape[1]))
 
 
 def softmax(logits: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """A pool's embedding: from its checkpoint, else the cache, else one pass."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,25 +13,35 @@ from lftl.outputs import pool_of
 from lftl.settings import Recipe
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
-from lftl.store.hdf5 import loaded
+from lftl.store.hdf5 import Stored, loaded, rows_of
 
 
 def embedding_on(
     checkpoint: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
 ) -> Embedding:
-    pool, guide = pool_of(outputs), None
-    if outputs.guide is not None and same_guide(checkpoint.recipe, recipe):
-        guide = loaded(outputs.guide)
+    return Embedding(*map(loaded, _spaces(checkpoint, outputs, recipe, device)))
+
+
+def points_on(
+    checkpoint: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
+) -> Callable[[Rows], Floats]:
+    """The embedding's points for any rows, without reading the others."""
+    spaces = _spaces(checkpoint, outputs, recipe, device)
+    return lambda rows: Embedding(*(rows_of(space, rows) for space in spaces)).points()
+
+
+def _spaces(
+    checkpoint: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
+) -> list[Floats | Stored[Floats]]:
+    """The model's own, and then the guide's if there is one."""
+    pool, guide, earlier = pool_of(outputs), list[Floats | Stored[Floats]](), checkpoint.recipe
+    same_guide = (earlier.guide, earlier.guide_size) == (recipe.guide, recipe.guide_size)
+    if outputs.guide is not None and same_guide:
+        guide.append(outputs.guide)
     elif recipe.guide != "none":
-        features = guide_features(pool, recipe, device)
-        guide = whiten(features.__getitem__, len(pool))
-    if outputs.embedding is not None:
-        return Embedding(loaded(outputs.embedding), guide)
-    return Embedding(_own(checkpoint, pool, recipe, device), guide)
-
-
-def same_guide(first: Recipe, second: Recipe) -> bool:
-    return (first.guide, first.guide_size) == (second.guide, second.guide_size)
+        guide.append(whiten(guide_features(pool, recipe, device).__getitem__, len(pool)))
+    stored = outputs.embedding
+    return [_own(checkpoint, pool, recipe, device) if stored is None else stored, *guide]
 
 
 def guide_features(pool: Pool, recipe: Recipe, device: str) -> Floats:

@@ -83,6 +83,11 @@ def gathered(value: T) -> list[T]:
     return values
 
 
+def once(function: Callable[[], T]) -> T:
+    """Rank 0's result of `function`, which the others wait for."""
+    return _broadcast(None if here().rank else function()) if here().shared else function()
+
+
 def _run(function: Callable[..., T], arguments: tuple[Any, ...], options: dict[str, Any]) -> T:
     place = _idle.get()
     assert place

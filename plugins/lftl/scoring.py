@@ -3,24 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows, find
+from lftl.arrays import Floats, LazyRows, Rows, find
 from lftl.budget import Budget, label_count
 from lftl.data.tools.forms import Question, Ticket
 from lftl.errors import LftlError
 from lftl.labelling import unlabelled_rows
-from lftl.likeness import embedding_on
+from lftl.likeness import points_on
 from lftl.outputs import contrast_rows, outputs_on, pool_of
 from lftl.sampling.candidates import Candidates, Neighbourhood
-from lftl.sampling.cas import as_logits
+from lftl.sampling.cas import as_logits, check_same_shape
 from lftl.sampling.registry import pick
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
-from lftl.store.hdf5 import loaded
+from lftl.store.hdf5 import Stored, loaded, rows_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def score_pool(
     return Batch(
         images=images,
         scores=picks.scores.tolist() + [math.nan] * audit,
-        predicted=[checkpoint.model.classes[c] for c in loaded(outputs.logits)[chosen].argmax(1)],
+        predicted=[checkpoint.model.classes[c] for c in rows_of(outputs.logits, chosen).argmax(1)],
         questions=[Question(i, outputs.root / i, t) for i, t in zip(images, tickets, strict=True)],
     )
 
@@ -73,25 +73,24 @@ def candidates_at(
     device: str,
 ) -> Candidates:
     """`previous` is for the whole pool, and defaults to the parent's logits."""
-    if previous is None and outputs.parent_logits is not None:
-        previous = loaded(outputs.parent_logits)
-    previous = None if previous is None else previous[rows]
-    labelled = np.flatnonzero(
-        np.isin(outputs.digests, checkpoint.labels.digests)
-    )  # skips too: their like needs no asking
-    features = cache(lambda: loaded(outputs.features))
+    earlier = outputs.parent_logits if previous is None else previous
+    # Skips count too: their like needs no asking.
+    labelled = np.flatnonzero(np.isin(outputs.digests, checkpoint.labels.digests))
     classifier = cache(lambda: loaded(checkpoint.model.classifier))
 
+    def lazily(table: Floats | Stored[Floats]) -> LazyRows:
+        return LazyRows(partial(_finite_rows, table), rows)
+
     def neighbourhood() -> Neighbourhood:
-        points = embedding_on(checkpoint, outputs, recipe, device).points()
-        consensus = None if outputs.consensus is None else loaded(outputs.consensus)[rows]
-        return Neighbourhood(points[rows], points[labelled], consensus)
+        points = points_on(checkpoint, outputs, recipe, device)
+        consensus = None if outputs.consensus is None else lazily(outputs.consensus)
+        return Neighbourhood(LazyRows(points, rows), points(labelled), consensus)
 
     return Candidates(
-        logits=as_logits(loaded(outputs.logits)[rows], "stored logits"),
-        previous=previous,
-        features=lambda: features()[rows],
-        labelled_features=lambda: features()[labelled],
+        logits=lazily(outputs.logits),
+        previous=None if earlier is None else lazily(earlier),
+        features=lambda: rows_of(outputs.features, rows),
+        labelled_features=lambda: rows_of(outputs.features, labelled),
         classify=lambda points: points @ classifier()[:, :-1].T + classifier()[:, -1],
         recipe=recipe,
         stored_neighbourhood=neighbourhood,
@@ -122,12 +121,13 @@ def previous_logits(
 
 def score_logits(cur: Path, prev: Path | None, budget: Budget | None, recipe: Recipe) -> Batch:
     """Score `.npy` logits. Rows and classes go by number, and logits stand in for features."""
-    logits = _read_logits(cur)
+    logits, previous = _read_logits(cur), _read_logits(prev) if prev else None
+    check_same_shape(logits, previous)
     if budget is None:
         raise LftlError("Logits carry no batch size. Say how many rows to pick with --budget.")
     candidates = Candidates(
         logits=logits,
-        previous=_read_logits(prev) if prev else None,
+        previous=previous,
         features=lambda: logits.astype(np.float32),
         labelled_features=lambda: logits[:0].astype(np.float32),
         classify=lambda points: points,
@@ -139,6 +139,14 @@ def score_logits(cur: Path, prev: Path | None, budget: Budget | None, recipe: Re
         scores=picks.scores.tolist(),
         predicted=[str(index) for index in logits[picks.rows].argmax(axis=1)],
     )
+
+
+def _finite_rows(table: Floats | Stored[Floats], rows: Rows) -> Floats:
+    if not np.isfinite(values := rows_of(table, rows)).all():
+        raise LftlError(
+            "The stored outputs hold NaN or infinity. Go on from an earlier checkpoint."
+        )
+    return values
 
 
 def _read_logits(path: Path) -> Floats:

@@ -1,1 +1,1 @@
-"""Which images are alike, and what that says about their classes. NumPy and SciPy only."""
+"""Which images are alike, and what that says about their classes."""

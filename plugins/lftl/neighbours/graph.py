@@ -3,10 +3,15 @@
 import numpy as np
 from scipy import sparse
 
-from lftl.arrays import Floats, Rows, blocks
+from lftl import ranks
+from lftl.arrays import Floats, Rows, blocks, digest
+from lftl.store.cache import RowCache
+from lftl.workers import in_parallel, worker_count
 
 _NEIGHBOURS = 7
 _BLOCK_VALUES = 1 << 22
+_MOST_FOR_EXACT = 10_000  # beyond this, an index is quicker than comparing all pairs
+_INDEX, _SEARCH_BREADTH = "HNSW16,SQfp16", 32
 
 
 def nearest(points: Floats, rows: Rows, count: int) -> tuple[Rows, Floats]:
@@ -24,11 +29,43 @@ def nearest(points: Floats, rows: Rows, count: int) -> tuple[Rows, Floats]:
     return neighbours, cosines
 
 
+def nearly_nearest(points: Floats, count: int) -> tuple[Rows, Floats]:
+    """`nearest` for all rows, in about linear time. It finds some 97% of the true neighbours."""
+
+    def search(rows: Rows) -> Rows:
+        # In a process of its own, because faiss and torch each bring an OpenMP, which can clash.
+        (found,) = in_parallel(_search, [(points, count, worker_count())], processes=True)
+        return found[rows]
+
+    cache = RowCache("neighbours", digest(np.ascontiguousarray(points).data), count, _INDEX)
+    neighbours = cache.fetch(np.arange(len(points), dtype=np.uint64), search)
+    cosines = [
+        np.einsum("ie,ike->ik", points[block], points[neighbours[block]])
+        for block in blocks(len(points), 1024)
+    ]
+    return neighbours, np.concatenate(cosines)
+
+
+def _search(points: Floats, count: int, threads: int) -> Rows:
+    import faiss
+
+    faiss.omp_set_num_threads(threads)
+    index = faiss.index_factory(points.shape[1], _INDEX, faiss.METRIC_INNER_PRODUCT)
+    index.hnsw.efSearch = _SEARCH_BREADTH
+    index.add(points)
+    found, own = index.search(points, count + 1)[1], np.arange(len(points))[:, None]
+    found = np.where(found < 0, own, found)  # among many copies, a search can come up short
+    return np.take_along_axis(found, np.argsort(found == own, stable=True)[:, :count], axis=1)
+
+
 def neighbour_graph(points: Floats) -> sparse.csr_array:
     """Symmetric, and normalised by degree so that spreading over it converges."""
     size = len(points)
     count = min(_NEIGHBOURS, size - 1)
-    neighbours, cosines = nearest(points, np.arange(size), count)
+    if size <= _MOST_FOR_EXACT:
+        neighbours, cosines = nearest(points, np.arange(size), count)
+    else:
+        neighbours, cosines = ranks.once(lambda: nearly_nearest(points, count))
     weights = (cosines.clip(min=1e-3) ** 3).ravel()
     edges = sparse.csr_array(
         (weights, neighbours.ravel(), np.arange(size + 1) * count), (size, size)

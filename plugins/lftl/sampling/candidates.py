@@ -1,21 +1,21 @@
 """What a strategy is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows, unit_rows
+from lftl.arrays import Floats, Rows, Table, row_blocks, unit_rows
 from lftl.settings import Recipe
 
 
 class Neighbourhood(NamedTuple):
     """Unit rows to compare by cosine, and the neighbours' class probabilities if there are any."""
 
-    points: Floats  # (N, E)
+    points: Table  # (N, E)
     labelled_points: Floats  # (M, E)
-    consensus: Floats | None = None  # (N, C)
+    consensus: Table | None = None  # (N, C)
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Candidates:
     Features are functions because they are large and many strategies never look at them.
     """
 
-    logits: Floats  # (N, C)
-    previous: Floats | None  # (N, C), from the previous round's model
+    logits: Table  # (N, C)
+    previous: Table | None  # (N, C), from the previous round's model
     features: Callable[[], Floats]  # (N, D)
     labelled_features: Callable[[], Floats]  # (M, D)
     classify: Callable[[Floats], Floats]  # logits for any features
@@ -41,6 +41,11 @@ class Candidates:
         return Neighbourhood(
             unit_rows(features - centre), unit_rows(self.labelled_features() - centre)
         )
+
+    def parts(self) -> Iterator[tuple[slice, Floats, Floats | None]]:
+        """(rows, logits, previous logits), so that a large pool is never in memory at once."""
+        for block in row_blocks(self.logits):
+            yield block, self.logits[block], None if self.previous is None else self.previous[block]
 
     def __len__(self) -> int:
         return len(self.logits)

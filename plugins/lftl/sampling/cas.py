@@ -1,5 +1,7 @@
 """Contrastive Active Sampling."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -35,12 +37,22 @@ def cas_scores(
     check_cas_settings(alpha, lam, kappa)
     now = as_logits(logits, "logits")
     before = None if previous is None else as_logits(previous, "previous logits")
-    if before is not None and before.shape != now.shape:
-        raise LftlError(
-            f"The previous logits have shape {before.shape} and the current ones {now.shape}. "
-            "Give both models' outputs for the same samples and classes."
-        )
-    margins, classes = _margins_and_classes(now, before, alpha, in_probabilities)
+    check_same_shape(now, before)
+    return cas_of_parts([(now, before)], alpha, lam, kappa, in_probabilities)
+
+
+def cas_of_parts(
+    parts: Iterable[tuple[Floats, Floats | None]],
+    alpha: float,
+    lam: float,
+    kappa: int,
+    in_probabilities: bool,
+) -> Floats:
+    """`cas_scores` of checked (logits, previous) that come some rows at a time."""
+    found = []
+    for now, before in parts:
+        found.append(_margins_and_classes(now, before, alpha, in_probabilities))
+    margins, classes = map(np.concatenate, zip(*found, strict=True))
     if not len(margins):
         return margins
     ease = _class_ease(margins, classes, now.shape[1], kappa)
@@ -55,6 +67,14 @@ def check_cas_settings(alpha: float, lam: float, kappa: int) -> None:
             raise LftlError(f"{name} is {value}, but must be a finite number of at least 0.")
     if not isinstance(kappa, int | np.integer) or kappa < 1:
         raise LftlError(f"kappa is {kappa}, but must be a whole number of at least 1.")
+
+
+def check_same_shape(now: Floats, before: Floats | None) -> None:
+    if before is not None and before.shape != now.shape:
+        raise LftlError(
+            f"The previous logits have shape {before.shape} and the current ones {now.shape}. "
+            "Give both models' outputs for the same samples and classes."
+        )
 
 
 def as_logits(values: ArrayLike, name: str) -> Floats:

@@ -3,11 +3,14 @@
 After uncertainty herding (arXiv 2412.20644).
 """
 
+import math
+from itertools import starmap
+
 import numpy as np
 
-from lftl.arrays import Floats, Rows, blocks
+from lftl.arrays import Floats, Rows, Table, blocks
 from lftl.sampling.candidates import Candidates, Picks, highest
-from lftl.sampling.cas import cas_scores
+from lftl.sampling.cas import cas_of_parts
 
 _TEMPERATURE = 0.25
 _SHORTLIST = 4096  # the largest side of any matrix here
@@ -18,37 +21,41 @@ _TWIN_COSINE, _MOST_TWINS = 0.8, 12
 
 def coverage(candidates: Candidates, count: int) -> Picks:
     """The score of a pick is the weight of doubt that it newly covers."""
-    points, covering, consensus = candidates.neighbourhood()
+    all_points, covering, consensus = candidates.neighbourhood()
     doubt, rng = _doubt(candidates, consensus), candidates.rng()
+    longlist, doubt = _sample(doubt, _SHORTLIST * math.ceil(count / _PICKS_PER_SHORTLIST), rng)
+    points = all_points[longlist]  # in one go, as they may be spread over a large file
     free, rows, gains = np.arange(len(points)), list[int](), list[float]()
     while len(rows) < count:
-        places, weights = _shortlist(doubt[free], rng)
+        places, weights = _sample(doubt[free], _SHORTLIST, rng)
         shortlist = free[places]
         wanted = min(count - len(rows), _PICKS_PER_SHORTLIST)
         picked = _greedy(points[shortlist], weights, np.vstack([covering, points[rows]]), wanted)
         rows += shortlist[picked.rows].tolist()
         gains += picked.scores.tolist()
         free = np.delete(free, places[picked.rows])
-    return Picks(np.array(rows, np.intp), np.array(gains, np.float32))
+    return Picks(longlist[rows], np.array(gains, np.float32))
 
 
-def _doubt(candidates: Candidates, consensus: Floats | None) -> Floats:
+def _doubt(candidates: Candidates, consensus: Table | None) -> Floats:
     """From 0 for the surest sample upwards. Disagreeing with the neighbours is also doubt."""
-    now, before, recipe = candidates.logits, candidates.previous, candidates.recipe
-    if consensus is not None:
-        agreed = np.log(consensus + 1e-9)
-        now, before = (now + agreed) / 2, None if before is None else (before + agreed) / 2
-    scores = cas_scores(
-        now, before, alpha=recipe.alpha, lam=recipe.lam, kappa=recipe.kappa, in_probabilities=True
-    )
+
+    def blended(rows: slice, now: Floats, before: Floats | None) -> tuple[Floats, Floats | None]:
+        if consensus is None:
+            return now, before
+        agreed = np.log(consensus[rows] + 1e-9)
+        return (now + agreed) / 2, None if before is None else (before + agreed) / 2
+
+    recipe, parts = candidates.recipe, starmap(blended, candidates.parts())
+    scores = cas_of_parts(parts, recipe.alpha, recipe.lam, recipe.kappa, in_probabilities=True)
     return (1 + recipe.lam - scores).clip(min=1e-6)
 
 
-def _shortlist(weights: Floats, rng: np.random.Generator) -> tuple[Rows, Floats]:
+def _sample(weights: Floats, size: int, rng: np.random.Generator) -> tuple[Rows, Floats]:
     """Priority sampling: rows, and weights whose sums estimate those of the whole pool."""
-    if len(weights) <= _SHORTLIST:
+    if len(weights) <= size:
         return np.arange(len(weights)), weights
-    rows, priorities = highest(weights / (1 - rng.random(len(weights))), _SHORTLIST + 1)
+    rows, priorities = highest(weights / (1 - rng.random(len(weights))), size + 1)
     return rows[:-1], np.maximum(weights[rows[:-1]], priorities[-1]).astype(np.float32)
 
 

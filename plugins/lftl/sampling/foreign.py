@@ -18,7 +18,7 @@ class StoredLearner:
     def __init__(self, candidates: Candidates) -> None:
         self._classify = candidates.classify
         self.estimator = self
-        self.classes_ = np.arange(candidates.logits.shape[1])
+        self.classes_ = np.arange(candidates.logits[:1].shape[1])
         labelled = candidates.labelled_features()
         self.X_training = labelled if len(labelled) else None
 
@@ -56,7 +56,6 @@ def _as_picks(name: str, result: Any, count: int, pool_size: int) -> Picks:
             f"The strategy {name} must return {count} different row numbers below {pool_size}, "
             f"alone or with their scores, but returned {rows[:10].tolist()}."
         )
-    scored = np.asarray(metrics).shape == (
-        count,
-    )  # older strategies return the rows' features instead
+    # Older strategies return the rows' features instead.
+    scored = np.asarray(metrics).shape == (count,)
     return Picks(rows.astype(np.intp), np.asarray(metrics if scored else range(count), np.float32))

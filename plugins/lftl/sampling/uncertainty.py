@@ -4,29 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lftl.arrays import Floats, blocks, softmax
+from lftl.arrays import Floats, blocks, row_blocks, softmax
 from lftl.sampling.candidates import Candidates, Picks, highest, lowest
-from lftl.sampling.cas import cas_scores, top_two_gap
+from lftl.sampling.cas import cas_of_parts, top_two_gap
 
 _BLOCK = 8192
 _DROPOUT = 0.5
 _DROPOUT_DRAWS = 20
 
 
-def contrastive_scores(candidates: Candidates) -> Floats:
-    recipe = candidates.recipe
-    return cas_scores(
-        candidates.logits,
-        candidates.previous,
-        alpha=recipe.alpha,
-        lam=recipe.lam,
-        kappa=recipe.kappa,
-        in_probabilities=recipe.cas_space == "probability",
-    )
-
-
 def cas(candidates: Candidates, count: int) -> Picks:
-    return lowest(contrastive_scores(candidates), count)
+    recipe, parts = candidates.recipe, (part[1:] for part in candidates.parts())
+    in_probabilities = recipe.cas_space == "probability"
+    return lowest(
+        cas_of_parts(parts, recipe.alpha, recipe.lam, recipe.kappa, in_probabilities), count
+    )
 
 
 def random(candidates: Candidates, count: int) -> Picks:
@@ -62,7 +54,7 @@ def bald(candidates: Candidates, count: int) -> Picks:
 
 def _of_probabilities(candidates: Candidates, measure: Callable[[Floats], Floats]) -> Floats:
     logits = candidates.logits
-    parts = (logits[block].astype(np.float32) for block in blocks(len(logits), _BLOCK))
+    parts = (logits[block].astype(np.float32) for block in row_blocks(logits))
     return np.concatenate([measure(softmax(part)) for part in parts])
 
 

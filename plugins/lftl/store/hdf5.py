@@ -12,12 +12,13 @@ from typing import Any, Generic, TypeVar
 import h5py
 import numpy as np
 
-from lftl.arrays import Array
+from lftl.arrays import Array, Rows
 from lftl.errors import LftlError
 
 T = TypeVar("T")
 _CHUNK_ROWS = 256
 _CHUNK_BYTES = 1 << 18
+_STRETCH_BYTES = 1 << 22
 
 
 class _PatientFile(io.FileIO):
@@ -132,14 +133,32 @@ class Stored(Generic[T]):
     name: str
 
     def read(self) -> Any:
-        with reading(self.path) as file:
-            if read_json(file, "model")["id"] != self.model_id:
-                raise LftlError(f"{self.path} was replaced while it was in use. Open it again.")
-            node = member(file, self.name)
+        with self._opened() as node:
             if isinstance(node, h5py.Group):
                 return {key: read_array(node, key) for key in node}
             return node[()]
 
+    def take(self, rows: Rows) -> Array:
+        """Reads a stretch at a time, and none that holds no wanted row."""
+        with self._opened() as node:
+            taken, order = np.empty((len(rows), *node.shape[1:]), node.dtype), np.argsort(rows)
+            stretches = rows[order] * taken[:1].nbytes // _STRETCH_BYTES
+            for at in np.split(order, 1 + np.flatnonzero(np.diff(stretches))) if len(rows) else ():
+                first, last = rows[at[[0, -1]]]
+                taken[at] = node[first : last + 1][rows[at] - first]
+            return taken
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        with reading(self.path) as file:
+            if read_json(file, "model")["id"] != self.model_id:
+                raise LftlError(f"{self.path} was replaced while it was in use. Open it again.")
+            yield member(file, self.name)
+
 
 def loaded(value: T | Stored[T]) -> T:
     return value.read() if isinstance(value, Stored) else value
+
+
+def rows_of(table: Array | Stored[Array], rows: Rows) -> Array:
+    return table.take(rows) if isinstance(table, Stored) else table[rows]

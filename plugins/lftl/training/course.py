@@ -50,7 +50,7 @@ def _save(state: Mapping[str, Tensor], done: int, savepoint: Savepoint) -> None:
 
 
 def _restore(state: Mapping[str, Tensor], savepoint: Savepoint) -> int:
-    saved = ranks.gathered(None if ranks.here().rank else savepoint.load())[0]
+    saved = ranks.once(savepoint.load)
     if saved is None:
         return 0
     log.info("Going on from the saved progress of an earlier attempt.")
