@@ -1,6 +1,6 @@
 """The default recipe's accuracy, time and harmlessness. Run it again to resume.
 
-python benchmarks/label_efficiency DATA runs/bench [PART ...]
+python -m benchmarks.label_efficiency DATA runs/bench [PART ...]
 
 DATA holds office31/{amazon,dslr,webcam} and pacs/{photo,sketch,sketch-test}, as class folders.
 """
@@ -9,9 +9,8 @@ import argparse
 import warnings
 from pathlib import Path
 
-import accuracy
-import harm
-from bench import Bench
+from benchmarks.label_efficiency import accuracy, harm
+from benchmarks.label_efficiency.bench import Bench
 
 PARTS = {
     "office": accuracy.office,

@@ -4,8 +4,9 @@ from itertools import permutations
 
 import numpy as np
 from matplotlib.figure import Figure
-from tables import curve, mean, spread, table, with_unqueried
 
+from benchmarks.label_efficiency.cells import curve, mean, spread, with_unqueried
+from benchmarks.markdown import table
 from lftl.plots import draw_curves
 
 GUIDES = {"default": {}, "`--guide none`": {"guide": "none"}}

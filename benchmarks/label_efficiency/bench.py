@@ -15,6 +15,7 @@ from modAL.uncertainty import margin_sampling
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.keeping import kept
 from lftl import rounds
 from lftl.budget import batch_sizes, label_count
 from lftl.data.pool import open_pool
@@ -39,13 +40,7 @@ class Bench:
     seeds: int
 
     def kept(self, name, measure):
-        path = self.out / "results" / f"{name.replace('/', '_')}.json"
-        if not path.exists():
-            print(f"measuring {name}", file=sys.stderr, flush=True)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.with_suffix(".partial").write_text(json.dumps(measure()))
-            path.with_suffix(".partial").replace(path)
-        return json.loads(path.read_text())
+        return kept(self.out, name, measure)
 
     def source(self, domain, recipe="default"):
         path = self.out / "sources" / domain.replace("/", "_")

@@ -3,10 +3,11 @@
 import shutil
 
 import numpy as np
-from accuracy import FIVE, GUIDES, SKETCH, TEN, TUNED_ON, task_name
 from PIL import Image, ImageChops, ImageEnhance
-from tables import mean, table
 
+from benchmarks.label_efficiency.accuracy import FIVE, GUIDES, SKETCH, TEN, TUNED_ON, task_name
+from benchmarks.label_efficiency.cells import mean
+from benchmarks.markdown import table
 from lftl import rounds
 
 AMAZON, DSLR, WEBCAM = "office31/amazon", "office31/dslr", "office31/webcam"

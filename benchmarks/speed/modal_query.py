@@ -1,7 +1,4 @@
-"""A ContrastiveSampling query beside modAL's margin_sampling, on small neural networks.
-
-python benchmarks/modal_query.py
-"""
+"""A ContrastiveSampling query beside modAL's margin_sampling, on small neural networks."""
 
 import statistics
 import time
@@ -47,13 +44,13 @@ def median_query_seconds(size, features, hidden, classes, dtype):
     return [statistics.median(times[1:]) for times in seconds.values()]
 
 
-if __name__ == "__main__":
+def rows():
     warnings.simplefilter("ignore")  # the short training does not converge
-    print("| pool | network | type | margin_sampling | ContrastiveSampling | ratio |")
-    print("|---|---|---|---|---|---|")
+    results = []
     for case in CASES:
         size, features, hidden, classes, dtype = case
         theirs, ours = median_query_seconds(*case)
         layers = "-".join(map(str, (features, *hidden, classes)))
-        times = f"{1000 * theirs:.1f} ms | {1000 * ours:.1f} ms"
-        print(f"| {size:,} | {layers} | {dtype.__name__} | {times} | {ours / theirs:.2f} |")
+        times = f"{1000 * theirs:.1f} ms", f"{1000 * ours:.1f} ms"
+        results.append([f"{size:,}", layers, dtype.__name__, *times, f"{ours / theirs:.2f}"])
+    return results

@@ -1,4 +1,4 @@
-"""Markdown tables of runs. `runs` is a list over seeds of lists over rounds."""
+"""Table cells and curves from runs. `runs` is a list over seeds of lists over rounds."""
 
 import numpy as np
 
@@ -25,13 +25,3 @@ def curve(runs, labels=None):
         for n, entry in enumerate(runs[0])
         if entry["accuracy"] is not None
     ]
-
-
-def table(title, header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    print(
-        f"\n### {title}\n",
-        *(f"| {' | '.join(map(str, line))} |" for line in lines),
-        sep="\n",
-        flush=True,
-    )

@@ -1,0 +1,11 @@
+"""Printing results as they go into the docs."""
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print(
+        f"\n### {title}\n",
+        *(f"| {' | '.join(map(str, line))} |" for line in lines),
+        sep="\n",
+        flush=True,
+    )

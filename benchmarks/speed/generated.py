@@ -1,0 +1,99 @@
+"""Inputs for timing: pictures that compress like photos, random weights, and stored outputs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from timm.models._hub import save_for_hf
+
+from benchmarks.speed.pictures import draw
+from lftl.arrays import blocks, softmax, unit_rows
+from lftl.models.records import new_network, record
+from lftl.preprocessing import Preprocessing
+from lftl.recipe_files import load_recipe
+from lftl.store.atomic import atomic_path
+from lftl.store.checkpoint import Architecture, Checkpoint, PoolOutputs, Round
+from lftl.store.checkpoint_file import save_checkpoint
+from lftl.workers import in_parallel
+
+
+def write(maker, path, *arguments):
+    torch.manual_seed(0)
+    with atomic_path(path, durable=False) as partial:
+        globals()[maker](partial, *arguments)
+
+
+def class_names(count):
+    return [f"class{number:04}" for number in range(count)]
+
+
+def pictures(folder, count, width, height, classes):
+    jobs = [
+        (folder, range(count)[block], width, height, class_names(classes))
+        for block in blocks(count, max(count // 32, 16))
+    ]
+    list(in_parallel(draw, jobs, processes=True))
+
+
+def model(backbone, classes):
+    """No weight is zero, because arithmetic on zeros can run faster."""
+    architecture = Architecture(backbone, 256)
+    network = new_network(architecture, classes, 224, "none").train()
+    for norm in network.backbone.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.weight.data.uniform_(0.2, 0.6)
+            norm.momentum = None
+    with torch.no_grad():
+        network(torch.randn(4, 3, 224, 224))
+    return record(network, architecture, class_names(classes), Preprocessing())
+
+
+def source(path, backbone, classes):
+    save_checkpoint(Checkpoint(model(backbone, classes), load_recipe("default")), path)
+
+
+def weights(path, classes):
+    torch.save(timm.create_model("resnet18", num_classes=classes).state_dict(), path)
+
+
+def guide(folder):
+    save_for_hf(timm.create_model(load_recipe("default").guide), folder, safe_serialization=True)
+
+
+def embedding(count, classes, width, seed):
+    """Unit rows in clusters, each of which spreads over a few directions, as images' do."""
+    rng, topics = np.random.default_rng(seed), np.arange(count) % classes
+    latent = 1.5 * rng.standard_normal((classes, 24), np.float32)[topics]
+    latent += rng.standard_normal(latent.shape, np.float32)
+    points = latent @ rng.standard_normal((24, width), np.float32)
+    return unit_rows(points + 2 * rng.standard_normal(points.shape, np.float32))
+
+
+def logits(path, count, classes, seed):
+    with path.open("wb") as file:
+        np.save(file, 3 * np.random.default_rng(seed).standard_normal((count, classes), np.float32))
+
+
+def adapted(path, count, classes):
+    """A checkpoint as one round of the default recipe leaves it."""
+    rng = np.random.default_rng(0)
+    now, before, agreed = (3 * rng.standard_normal((count, classes), np.float32) for _ in range(3))
+    outputs = PoolOutputs(
+        location="",
+        root=Path(),
+        ids=[f"site{row % 50}/camera{row % 7}/{row:09}.jpg" for row in range(count)],
+        digests=np.sort(rng.integers(2**64, size=count, dtype=np.uint64)),
+        features=rng.standard_normal((count, 256), np.float32),
+        logits=now,
+        parent_logits=before,
+        past_predictions=before.argmax(axis=1).astype(np.int32)[:, None],
+        source_margins=np.ones(count, np.float32),
+        embedding=embedding(count, classes, 128, 1),
+        guide=embedding(count, classes, 128, 2),
+        consensus=softmax(agreed),
+    )
+    history = [Round(1, "", asked=50, labels=0, changed=0, deep=False, seconds=1)]
+    checkpoint = Checkpoint(model("resnet18", classes), load_recipe("default"), outputs)
+    save_checkpoint(replace(checkpoint, history=history), path)
