@@ -21,7 +21,8 @@ class Evaluation:
 
 def measure(predicted: Rows, truth: Rows, queried: Mask, classes: Sequence[str]) -> Evaluation:
     correct = predicted == truth
-    per_class = {classes[c]: float(correct[truth == c].mean()) for c in np.unique(truth)}
+    sizes, right = np.bincount(truth), np.bincount(truth, correct)
+    per_class = {classes[c]: float(right[c] / sizes[c]) for c in np.unique(truth)}
     return Evaluation(
         accuracy=float(correct.mean()),
         mean_class_accuracy=float(np.mean(list(per_class.values()))),

@@ -50,7 +50,9 @@ def confusion_matrix(truth: Rows, predicted: Rows, classes: Sequence[str]) -> Fi
     errors = np.bincount(np.r_[truth[wrong], predicted[wrong]], minlength=len(classes))
     present = np.union1d(truth, predicted)
     shown = np.sort(present[np.argsort(-errors[present], kind="stable")[:_MOST_NAMES]])
-    counts = (truth == shown[:, None]).astype(int) @ (predicted == shown[:, None]).T
+    both = np.isin(truth, shown) & np.isin(predicted, shown)
+    counts = np.zeros((len(shown), len(shown)), int)
+    np.add.at(counts, (shown.searchsorted(truth[both]), shown.searchsorted(predicted[both])), 1)
     side, names = 3.5 + 0.15 * len(shown), [_text(classes[index]) for index in shown]
     figure = _figure(side + 0.5, side)
     axes = figure.subplots()
@@ -67,15 +69,16 @@ def confusion_matrix(truth: Rows, predicted: Rows, classes: Sequence[str]) -> Fi
 def pool_map(places: Floats, predicted: Rows, queried: Mask, classes: Sequence[str]) -> Figure:
     figure = _figure(7.5, 6)
     axes = figure.subplots()
-    present, counts = np.unique(predicted, return_counts=True)
-    for rank, index in enumerate(present[np.argsort(-counts)]):
+    present, of_point, counts = np.unique(predicted, return_inverse=True, return_counts=True)
+    largest_first = np.argsort(-counts)
+    colours = [f"C{rank % 10}" for rank in np.argsort(largest_first)[of_point]]
+    axes.scatter(places[:, 0], places[:, 1], s=8, color=colours, alpha=0.6, linewidths=0)
+    box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+    reach = 0.1 * np.ptp(places)  # a class may lie in several clumps, so name the densest
+    for index in present[largest_first[:_MOST_NAMES]]:
         own = places[predicted == index]
-        axes.scatter(own[:, 0], own[:, 1], s=8, color=f"C{rank % 10}", alpha=0.6, linewidths=0)
-        if rank < _MOST_NAMES:
-            box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
-            reach = 0.1 * np.ptp(places)  # a class may lie in several clumps, so take the densest
-            densest = (np.linalg.norm(own[:, None] - own, axis=2) < reach).sum(axis=1).argmax()
-            axes.annotate(_text(classes[index]), tuple(own[densest]), size=9, bbox=box)
+        densest = (np.linalg.norm(own[:, None] - own, axis=2) < reach).sum(axis=1).argmax()
+        axes.annotate(_text(classes[index]), tuple(own[densest]), size=9, bbox=box)
     axes.scatter(
         places[queried, 0], places[queried, 1], s=50, facecolors="none", edgecolors="black"
     )

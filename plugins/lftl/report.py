@@ -1,8 +1,9 @@
 """One HTML file about a checkpoint."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from lftl.store.checkpoint import SKIPPED, Checkpoint, PoolOutputs
 from lftl.store.hdf5 import loaded
 
 _MAP_POINTS = 2000
-_GALLERY = 200  # pictures a round
+_GALLERY = 200  # pictures under one heading
 _THUMBNAIL = 160
 _NEIGHBOURS, _DISSENT = 10, 0.8
 
@@ -62,7 +63,7 @@ def write_report(
             classes=_class_rows(classes, status.labels_by_class, predictions[:, -1], measured),
             confusion=_address(confusion),
             map=_address(_map(outputs, predictions[:, -1], queried, classes)),
-            suspects=_suspects(checkpoint, outputs, predictions[:, -1]),
+            suspects=list(islice(_suspects(checkpoint, outputs, predictions[:, -1]), _GALLERY)),
             picks=_picks(checkpoint, pool_of(outputs)),
         )
 
@@ -86,13 +87,17 @@ def _class_rows(
     predicted: Rows,
     measured: tuple[Rows, Rows] | None,
 ) -> list[tuple[object, ...]]:
-    counts, rows = np.bincount(predicted, minlength=len(classes)), list[tuple[object, ...]]()
-    for index, name in enumerate(classes):
-        right = measured[0][measured[1] == index, -1] == index if measured else np.empty(0)
-        if name in labels or counts[index] or len(right):
-            accuracy = f"{right.mean():.0%}" if len(right) else "-"
-            rows.append((name, labels.get(name, 0), counts[index], len(right), accuracy))
-    return rows
+    counts = np.bincount(predicted, minlength=len(classes))
+    sizes = right = np.zeros_like(counts)
+    if measured:
+        guesses, truth = measured[0][:, -1], measured[1]
+        sizes = np.bincount(truth, minlength=len(classes))
+        right = np.bincount(truth[guesses == truth], minlength=len(classes))
+    return [
+        (name, labels.get(name, 0), count, size, f"{hits / size:.0%}" if size else "-")
+        for name, count, size, hits in zip(classes, counts, sizes, right, strict=True)
+        if name in labels or count or size
+    ]
 
 
 def _map(
@@ -111,25 +116,23 @@ def _map(
 
 def _suspects(
     checkpoint: Checkpoint, outputs: PoolOutputs, predicted: Rows
-) -> list[dict[str, str]]:
+) -> Iterator[dict[str, str]]:
     """The model has learnt each label, right or wrong, so the neighbours are asked instead."""
     pool, names = pool_of(outputs), checkpoint.model.classes
     rows, classes = training_labels(checkpoint.labels, pool)
     if len(pool) <= _NEIGHBOURS:
-        return []
+        return
     stored = outputs.embedding is not None
     points = (
         embedding_on(checkpoint, outputs, checkpoint.recipe, "auto").points()
         if stored
         else unit_rows(loaded(outputs.features))
     )
-    suspects = []
     for row, label, near in zip(rows, classes, nearest(points, rows, _NEIGHBOURS)[0], strict=True):
         votes = np.bincount(predicted[near])
         if votes.argmax() != label and votes.max() >= _DISSENT * _NEIGHBOURS:
             caption = f"{names[label]}, or {names[int(votes.argmax())]}?"
-            suspects.append(_picture(pool, row, pool.ids[row], caption))
-    return suspects
+            yield _picture(pool, row, pool.ids[row], caption)
 
 
 def _picks(checkpoint: Checkpoint, pool: Pool) -> dict[int, list[dict[str, str]]]:
