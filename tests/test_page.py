@@ -49,9 +49,10 @@ def test_a_colleague_labels_by_keyboard(page, r1, tmp_path):
         page.click("#save")
     download.value.save_as(tmp_path / "answers.csv")
 
-    replies = read_replies(tmp_path / "answers.csv")
+    assert "\"'=</script>" in (tmp_path / "answers.csv").read_text()
+    replies = list(read_replies(tmp_path / "answers.csv"))
     assert [r.label for r in replies] == [
-        f"'{CLASSES[1]}",
+        CLASSES[1],
         "lion",
         "Sea_Lion",
         "(skip)",

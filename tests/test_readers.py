@@ -1,18 +1,22 @@
 """Label files, image lists and recipes, as people save them."""
 
+import csv
 import io
+import json
+import os
 from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import rows_of
+from helpers import python, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lftl import LftlError
 from lftl.budget import batch_sizes, label_count
 from lftl.data.answers import read_answers
+from lftl.data.class_lists import read_class_list
 from lftl.data.listing import list_images
 from lftl.data.pool import open_pool
 from lftl.data.tables import write_table
@@ -84,6 +88,111 @@ def test_any_name_round_trips_and_is_no_formula(tmp_path_factory, stem, label):
     assert not any(cell.startswith(tuple("=+-@")) for cell in rows_of(out.getvalue())[0].values())
 
 
+def test_names_that_differ_by_an_apostrophe_stay_apart(tmp_path):
+    ids, classes = ["=a.jpg", "=A.jpg", "'=a.jpg"], ["-b", "-B", "'-b"]
+    with (tmp_path / "l.csv").open("w") as file:
+        write_table(file, ("image", "label"), zip(ids, classes, strict=True))
+    assert answers(tmp_path / "l.csv", ids, classes) == {0: 0, 1: 1, 2: 2}
+
+
+WORDS = st.from_regex(r"[aBé猫=]([aB7 _é猫'=-]{0,4}[aB7é])?", fullmatch=True)
+SAVED = st.tuples(st.sampled_from(["utf-8", "utf-8-sig"]), st.sampled_from(["\n", "\r\n", "\r"]))
+DIALECTS = st.fixed_dictionaries(
+    {
+        "delimiter": st.sampled_from(",;\t"),
+        "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    }
+)
+
+
+def save(path, text, saved):
+    path.write_text(text, encoding=saved[0], newline=saved[1])
+    return path
+
+
+def table(rows, dialect):
+    csv.writer(out := io.StringIO(), lineterminator="\n", **dialect).writerows(rows)
+    return out.getvalue()
+
+
+@given(st.dictionaries(WORDS, WORDS, min_size=1), DIALECTS, SAVED, st.data())
+def test_any_image_list_reads_back(tmp_path_factory, labels, dialect, saved, data):
+    folder = tmp_path_factory.mktemp("list")
+    labels = {f"{stem}.jpg": label for stem, label in labels.items()}
+    (folder / next(iter(labels))).touch()
+    columns = data.draw(st.permutations(["path", "label", "note"]))
+    cells = [{"path": name, "label": label, "note": "a, b"} for name, label in labels.items()]
+    for text in (
+        "".join(f"{name} {label}\n" for name, label in labels.items()),
+        table(labels.items(), dialect),
+        table([columns, *([row[column] for column in columns] for row in cells)], dialect),
+    ):
+        assert list_images(save(folder / "list", text, saved)).entries == labels
+
+
+@given(st.lists(WORDS, min_size=2, unique=True), DIALECTS, SAVED, st.data())
+def test_any_class_list_reads_back(tmp_path_factory, names, dialect, saved, data):
+    path = tmp_path_factory.mktemp("classes") / "classes"
+    pairs = data.draw(st.permutations(list(enumerate(names))))
+    for text in (
+        "\n".join(names),
+        "\n".join(f"{index} {name}" for index, name in pairs),
+        table([("index", "name"), *pairs], dialect),
+        json.dumps(names, indent=1, ensure_ascii=False),
+        json.dumps({name: index for index, name in pairs}),
+    ):
+        assert read_class_list(save(path, text, saved)) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0,cat\n,dog\n2,emu", "index 1"),
+        ("1,cat\n2,dog", "index 0"),
+        ('{"0": ["n01", "cat"], "1": ["n02", "dog"]}', "other than names"),
+        ('["cat", ""]', "1 to 1,000 characters"),
+        ('["cat", "a\\u0000b"]', "not text"),
+    ],
+)
+def test_unclear_class_lists(tmp_path, text, cause):
+    (tmp_path / "classes").write_text(text)
+    with pytest.raises(LftlError, match=cause):
+        read_class_list(tmp_path / "classes")
+
+
+SETTINGS = {"lr": st.floats(0, 10), "kappa": st.integers(1, 10**6), "flip": st.booleans()}
+
+
+@given(
+    st.fixed_dictionaries({}, optional=SETTINGS),
+    st.sampled_from(["{}: {}", "{}:   '{}'  # why", '"{}": "{}"\n']),
+    st.sampled_from([str, str.upper]),
+    SAVED,
+)
+def test_any_recipe_reads_back(tmp_path_factory, values, line, case, saved):
+    text = "\n".join(["base: none", *(case(line.format(*pair)) for pair in values.items())])
+    path = save(tmp_path_factory.mktemp("recipe") / "r.yaml", text, saved)
+    assert load_recipe(path) == Recipe(**values)
+
+
+def test_accents_under_an_ascii_locale(tmp_path):
+    (tmp_path / "é.jpg").touch()
+    (tmp_path / "list").write_text("é.jpg 0", "utf-8")
+    (tmp_path / "l.csv").write_text("image,label\nÉ.jpg,émeu", "utf-8")
+    code = """
+from pathlib import Path
+from lftl.data.answers import read_answers
+from lftl.data.pool import open_pool
+from lftl.data.tools import folders, forms
+images, classes = {open_pool("list").ids[0]: forms.Ticket(7, False)}, ["cat", "\\xe9meu"]
+folders.write(Path("batch"), [], classes)
+print(*read_answers(["l.csv"], images, classes).given[0][1:])
+"""
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert python("-c", code, cwd=tmp_path, env=os.environ | locale) == "7 False 1\n"
+    assert (tmp_path / "batch" / "émeu").is_dir()
+
+
 @given(
     st.text('image,label;\t"\n\r c.jpgcat:[]{}&*0', max_size=60),
     st.sampled_from(["", "image,label\n"]),
@@ -91,7 +200,7 @@ def test_any_name_round_trips_and_is_no_formula(tmp_path_factory, stem, label):
 def test_readers_answer_or_explain(tmp_path_factory, text, header):
     path = tmp_path_factory.mktemp("any") / "file"
     path.write_text(header + text)
-    for reader in (answers, list_images, load_recipe):
+    for reader in (answers, list_images, read_class_list, load_recipe):
         try:
             assert reader(path) is not None
         except LftlError as error:

@@ -9,9 +9,12 @@ from xml.etree import ElementTree
 
 import pytest
 from helpers import CLASSES, fill_in, labels_of, ok, refused, rows_of
+from hypothesis import given
+from hypothesis import strategies as st
 
-from lftl import rounds
-from lftl.data.tools.formats import read_replies
+from lftl import LftlError, rounds
+from lftl.data.tools.formats import read_replies, write_batch
+from lftl.data.tools.forms import SKIP, Ticket
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -178,6 +181,61 @@ def test_awkward_class_names_stay_text(r1, tmp_path):
     for copy, folder in zip(list((tmp_path / "folder").glob("*.jpg")), folders, strict=True):
         copy.rename(folder / copy.name)
     assert {reply.label for reply in read_replies(tmp_path / "folder")} == {*names, "(skip)"}
+
+
+NAMES = st.text("aB7 .,/%<&\"'=\n猫", min_size=1, max_size=6)
+TICKETS = st.builds(Ticket, st.integers(0, 2**64 - 1), st.booleans())
+TAGGED = st.lists(st.tuples(NAMES, TICKETS, st.lists(NAMES, max_size=2)), max_size=4)
+
+
+def replies_in(path):
+    return [(reply.image, reply.ticket, reply.label) for reply in read_replies(path)]
+
+
+@given(TAGGED)
+def test_any_label_studio_export_reads_back(tmp_path_factory, tagged):
+    full, brief, expected = [], [], []
+    for name, ticket, labels in tagged:
+        data = {"image": "data:", "file": name, "ticket": str(ticket)}
+        results = [{"result": [{"value": {"choices": [label]}}]} for label in labels]
+        full.append({"data": data, "annotations": results})
+        brief += [data | {"label": label} for label in labels] or [data]
+        expected += [(name, ticket, label) for label in labels or [""]]
+    path = tmp_path_factory.mktemp("export") / "export.json"
+    for tasks in (full, brief):
+        path.write_text(json.dumps(tasks, ensure_ascii=False), "utf-8")
+        assert replies_in(path) == expected
+
+
+@given(TAGGED)
+def test_any_cvat_export_reads_back(tmp_path_factory, tagged):
+    root, expected = ElementTree.Element("annotations"), []
+    for stem, ticket, labels in tagged:
+        image = ElementTree.SubElement(root, "image", name=(name := f"{stem}-{ticket}.jpg"))
+        image.extend([ElementTree.Element("tag", label=label) for label in labels])
+        ElementTree.SubElement(image, "box", label="no answer")
+        expected += [(name, ticket, label) for label in labels or [""]]
+    path = tmp_path_factory.mktemp("export") / "annotations.xml"
+    ElementTree.ElementTree(root).write(path, "utf-8")
+    assert replies_in(path) == replies_in(path.parent) == expected
+
+
+@given(st.lists(NAMES | st.sampled_from(["no_label", "@eaDir", ".."]), unique=True, max_size=4))
+def test_any_class_gets_a_folder_and_a_choice_that_read_back(tmp_path_factory, classes):
+    out = tmp_path_factory.mktemp("batch")
+    for form in ("folder", "label-studio"):
+        write_batch(form, out / form, [], classes, force=False)
+    for folder in (out / "folder").iterdir():
+        (folder / "a.jpg").touch()
+    assert {reply.label for reply in read_replies(out / "folder")} == {*classes, SKIP}
+    choices = ElementTree.parse(out / "label-studio" / "config.xml").iter("Choice")
+    assert [choice.get("value") for choice in choices] == [*classes, SKIP]
+
+
+def test_a_class_that_xml_cannot_hold(tmp_path):
+    with pytest.raises(LftlError, match="XML cannot hold"):
+        write_batch("label-studio", tmp_path / "batch", [], ["a", "b\x1b"], force=False)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,19 @@
 """A labeller's answers, checked against the known images and the model's classes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from lftl.data.limits import raise_first
 from lftl.data.text import Names
 from lftl.data.tools.formats import read_replies
 from lftl.data.tools.forms import SKIP, Reply, Ticket
-from lftl.errors import LftlError, raise_all, some_of
+from lftl.errors import LftlError, some_of
 from lftl.store.checkpoint import SKIPPED
 
 LabelSource = str | Path | Mapping[str, str]
-_MOST_SUGGESTIONS = 200  # each one compares a name with the whole pool
+_LONGEST_KEPT_NAME = 255  # a checkpoint pads every name to the longest
 
 
 class Answer(NamedTuple):
@@ -37,11 +38,9 @@ def read_answers(
     """
     checker, answers = _Checker(images, classes), Answers([], set())
     for source in sources:
-        if isinstance(source, Mapping):
-            replies = [Reply(repr(image), image, str(label)) for image, label in source.items()]
-            checker.add("The labels", replies, answers)
-        else:
-            checker.add(str(source), read_replies(Path(source)), answers)
+        title = "The labels" if isinstance(source, Mapping) else source
+        problems = checker.add(_replies(source), answers)
+        raise_first(f"{title} cannot be used, and nothing was trained", problems)
     if not answers.given and (files := [str(s) for s in sources if not isinstance(s, Mapping)]):
         raise LftlError(
             f"There is no answer in {some_of(files)}. Fill in the labels and save, "
@@ -50,14 +49,20 @@ def read_answers(
     return answers
 
 
+def _replies(source: LabelSource) -> Iterable[Reply]:
+    if isinstance(source, Mapping):
+        return (Reply(repr(image), image, str(label)) for image, label in source.items())
+    return read_replies(Path(source))
+
+
 class _Checker:
     def __init__(self, images: Mapping[str, Ticket], classes: Sequence[str]) -> None:
         self._images, self._ids = images, list(images)
         self._by_content = {ticket.digest: name for name, ticket in images.items()}
         self._image_names, self._classes = Names("image", images), Names("class", classes)
 
-    def add(self, title: str, replies: Iterable[Reply], answers: Answers) -> None:
-        problems: list[str] = []
+    def add(self, replies: Iterable[Reply], answers: Answers) -> Iterator[str]:
+        """Add one source's replies to `answers`, yielding each problem as it is met."""
         first: dict[tuple[str, int], tuple[int, Reply]] = {}
         for reply in replies:
             if asked := self._identify(reply):
@@ -66,21 +71,18 @@ class _Checker:
                 continue
             label = self._label(reply.label)
             if not asked:
-                brief = len(problems) >= _MOST_SUGGESTIONS
-                cause = "unknown image" if brief else self._image_names.complaint(reply.image)
-                problems.append(f"{reply.place}: {cause}")
+                yield f"{reply.place}: {self._image_names.complaint(reply.image)}"
             if label is None:
-                problems.append(f"{reply.place}: {self._classes.complaint(reply.label)}")
+                yield f"{reply.place}: {self._classes.complaint(reply.label)}"
             elif asked:
                 image, ticket = asked
                 earlier, other = first.setdefault((image, ticket.digest), (label, reply))
                 if earlier != label:
-                    problems.append(
+                    yield (
                         f"{reply.place}: {image!r} is {reply.label!r} here, "
                         f"but {other.label!r} at {other.place}"
                     )
                 answers.given.append(Answer(image, *ticket, label))
-        raise_all(f"{title} cannot be used, and nothing was trained", problems)
 
     def _identify(self, reply: Reply) -> tuple[str, Ticket] | None:
         if reply.ticket is None:
@@ -89,7 +91,9 @@ class _Checker:
         if reply.image in self._images:
             return reply.image, reply.ticket
         # A picture that has left the pool since still had its answer, which is kept.
-        return self._by_content.get(reply.ticket.digest, reply.image), reply.ticket
+        storable = len(reply.image) <= _LONGEST_KEPT_NAME and reply.image.isprintable()
+        name = reply.image if storable else str(reply.ticket)
+        return self._by_content.get(reply.ticket.digest, name), reply.ticket
 
     def _label(self, typed: str) -> int | None:
         index = self._classes.find(typed)

@@ -3,20 +3,24 @@
 import logging
 import os
 import re
+import unicodedata
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from lftl.data.text import read_text
-from lftl.errors import LftlError, raise_all, some_of
+from lftl.data.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit, raise_first, shortened
+from lftl.data.tables import find_header, read_rows
+from lftl.data.text import as_file_name, lines_of, read_text
+from lftl.errors import LftlError, some_of
 
 _READABLE = "jpg jpeg jpe jfif png webp tif tiff bmp gif ppm pgm avif"
 _UNREADABLE = "heic heif jxl jp2 svg psd dng cr2 cr3 nef arw raf orf dcm exr"
 _SUFFIX = "|".join(f"{_READABLE} {_UNREADABLE}".split())
 _IMAGE = re.compile(rf"\.(?:{_SUFFIX})$", re.IGNORECASE)
 _MENTION = re.compile(rf"\.(?:{_SUFFIX})\b", re.IGNORECASE)
-_LINE = re.compile(
-    rf'"?(?P<path>.*\.(?:{_SUFFIX}))"?(?:[\s,;|]+"?(?P<label>[^"]*?)"?)?[\s,;|]*', re.IGNORECASE
-)
+_LINE = re.compile(rf'"?(?P<path>.*\.(?:{_SUFFIX}))"?(?:[\s,;|]+(?P<label>.*))?', re.IGNORECASE)
+_PADDING = ",;| \t"
 log = logging.getLogger(__name__)
 
 
@@ -33,7 +37,9 @@ def list_images(location: Path) -> Listing:
     if not location.exists():
         raise LftlError(f"{location} does not exist. Give a folder of images or a list of them.")
     if location.is_dir():
-        listing = Listing(location, dict.fromkeys(filter(is_image_name, walk(location))))
+        images = islice(filter(is_image_name, walk(location)), MAX_ROWS + 1)
+        listing = Listing(location, dict.fromkeys(images))
+        check_limit(location, len(listing.entries), MAX_ROWS, "images")
     elif is_image_name(location.name):
         listing = Listing(location.parent, {location.name: None})
     else:
@@ -47,9 +53,9 @@ def is_image_name(name: str) -> bool:
     return bool(_IMAGE.search(name))
 
 
-def walk(root: Path) -> list[str]:
+def walk(root: Path) -> Iterator[str]:
     """Every file under `root` but litter, relative to it and with forward slashes."""
-    ids, seen = [], set()
+    seen = set()
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_warn_of_folder):
         real = os.path.realpath(folder)
         if real in seen:
@@ -57,9 +63,8 @@ def walk(root: Path) -> list[str]:
             continue
         seen.add(real)
         subfolders[:] = sorted(name for name in subfolders if not is_litter(name))
-        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        ids += [prefix + name for name in names if not is_litter(name)]
-    return ids
+        prefix = _prefix(folder, root)
+        yield from (prefix + name for name in names if not is_litter(name))
 
 
 def _warn_of_folder(error: OSError) -> None:
@@ -73,36 +78,62 @@ def is_litter(name: str) -> bool:
 
 def _read_list(path: Path) -> Listing:
     labels: dict[str, str | None] = {}
-    problems = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        line = line.strip()
-        if not line.strip(",;| \t") or line.startswith("#"):
+
+    def problems() -> Iterator[str]:
+        for line, name, label in _list_rows(path):
+            if max(len(name), len(label)) > MAX_NAME_LETTERS or not is_image_name(name):
+                yield f"line {line}: {shortened(name)!r} is not 'path' or 'path label'"
+                continue
+            file, kept = as_file_name(name.replace("\\", "/")), unicodedata.normalize("NFC", label)
+            if labels.setdefault(file, kept or None) != (kept or None):
+                yield f"line {line}: {name} is listed again with another label"
+
+    raise_first(f"{path} is not a list of images", problems())
+    return _under_one_root(_list_base(path, labels), labels) if labels else Listing(path.parent, {})
+
+
+def _list_rows(path: Path) -> Iterator[tuple[int, str, str]]:
+    """Each line's number, path and label. A line that cannot be split is all path."""
+    text, started = read_text(path), False
+    if header := find_header(path, text):
+        rows = read_rows(path, text, header)
+        yield from (row[:3] for row in rows if not row.image.startswith("#"))
+        return
+    for number, line in enumerate(map(str.strip, lines_of(text)), 1):
+        if not line.strip(_PADDING) or line.startswith("#"):
             continue
         if match := _LINE.fullmatch(line):
-            name, label = match["path"].replace("\\", "/"), match["label"] or None
-            if labels.setdefault(name, label) != label:
-                problems.append(f"line {number}: {name} is listed again with another label")
-        elif labels or _MENTION.search(line):  # text above the first image is a title or header
-            problems.append(f"line {number}: {line[:80]!r} is not 'path' or 'path label'")
-    raise_all(f"{path} is not a list of images", problems)
-    if not labels:
-        return Listing(path.parent, {})
-    base = _list_base(path, list(labels))
-    files = {os.path.normpath(base / name): label for name, label in labels.items()}
-    root = Path(os.path.commonpath([str(Path(file).parent) for file in files]))
-    root = base if root.is_relative_to(base) else root
-    return Listing(
-        root, {Path(file).relative_to(root).as_posix(): label for file, label in files.items()}
+            started = True
+            yield number, match["path"], (match["label"] or "").rstrip(_PADDING).strip('"')
+        elif started or _MENTION.search(line):  # text above the first image is a title or header
+            yield number, line, ""
+
+
+def _list_base(path: Path, names: Collection[str]) -> Path:
+    """Paths start at the list's folder or, as in SHOT's lists, at the working directory."""
+    for base in (path.parent.resolve(), Path.cwd()):
+        if any(os.access(os.path.join(base, name), os.F_OK) for name in names):  # noqa: PTH118
+            return base
+    raise LftlError(
+        f"No image in {path} exists ({shortened(some_of(list(names), 2))}). "
+        "Write each path in full, or relative to the list's folder."
     )
 
 
-def _list_base(path: Path, names: list[str]) -> Path:
-    """Paths start at the list's folder or, as in SHOT's lists, at the working directory."""
-    bases = [path.parent.resolve(), Path.cwd()]
-    base = next((b for b in bases if any((b / name).exists() for name in names)), None)
-    if base is None:
-        raise LftlError(
-            f"No image in {path} exists ({some_of(names, 2)}). "
-            "Write each path in full, or relative to the list's folder."
-        )
-    return base
+def _under_one_root(base: Path, labels: dict[str, str | None]) -> Listing:
+    """Paths are resolved once for each folder, as a Path for each image takes minutes."""
+    folders = {_folder_of(name) for name in labels}
+    full = {folder: os.path.normpath(base / folder) for folder in folders}
+    root = Path(os.path.commonpath(list(full.values())))
+    root = base if root.is_relative_to(base) else root
+    prefixes = {folder: _prefix(place, root) for folder, place in full.items()}
+    ids = (prefixes[_folder_of(name)] + name.rpartition("/")[2] for name in labels)
+    return Listing(root, dict(zip(ids, labels.values(), strict=True)))
+
+
+def _folder_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]
+
+
+def _prefix(folder: str, root: Path) -> str:
+    return "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)

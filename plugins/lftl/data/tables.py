@@ -1,18 +1,40 @@
 """CSV as spreadsheets read and write it."""
 
 import csv
-import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-from lftl.data.text import MAX_TEXT_BYTES, read_text
+from lftl.data.limits import MAX_ROWS, check_limit
+from lftl.data.text import lines_of
 from lftl.errors import LftlError
 
+MAX_CELLS = 5 * MAX_ROWS
+MAX_CELL_LETTERS = 50_000_000  # Label Studio exports hold whole pictures
+# Preferred first. Label Studio's CSV has our ID under `file`, and the picture under `image`.
+_IMAGE_HEADINGS = ("file", "image", "filename", "path")
+_LABEL_HEADINGS = ("label", "class")
 _SEPARATORS = ",;\t|"
-_HEADER_LINES = 50
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_HEADER_LINES, _HEADER_LETTERS = 50, 100_000
+# A name's own apostrophes count too, or `'=a` would be read back as `=a`.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    width: int
+    columns: tuple[int, int, int]  # of image, label and ticket; past the last for no ticket
+
+
+class Row(NamedTuple):
+    line: int
+    image: str
+    label: str
+    ticket: str
 
 
 def write_table(out: TextIO, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
@@ -24,57 +46,60 @@ def write_table(out: TextIO, header: Sequence[str], rows: Iterable[Sequence[str 
 def _cell(value: str | float) -> str:
     if not isinstance(value, str):
         return "" if math.isnan(value) else f"{value:.6g}"
-    return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+    return f"'{value}" if _FORMULA.match(value) else value
 
 
-def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
-) -> list[tuple[int, list[str]]]:
-    """The line number and the wanted cells of every row under the header that has any.
+def _value(cell: str) -> str:
+    cell = cell.strip()
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
-    `columns` gives the headings that each wanted column may have, the preferred one first.
-    """
-    csv.field_size_limit(MAX_TEXT_BYTES)  # Label Studio exports hold whole pictures
-    lines = list(io.StringIO(read_text(path)))
+
+def find_header(path: Path, text: str) -> Header | None:
+    """The first line that heads a column of images and one of labels."""
+    for number, line in enumerate(islice(lines_of(text), _HEADER_LINES), 1):
+        for separator in _SEPARATORS:
+            reader = csv.reader(
+                [line[:_HEADER_LETTERS]], delimiter=separator, skipinitialspace=True
+            )
+            headings = [_heading(cell) for cell in next(reader)]
+            images = [name for name in _IMAGE_HEADINGS if name in headings]
+            labels = [name for name in _LABEL_HEADINGS if name in headings]
+            if images and labels:
+                wanted = (images[0], labels[0], "ticket")
+                if repeated := [name for name in wanted if headings.count(name) > 1]:
+                    raise LftlError(f"{path} has two columns headed {repeated[0]!r}. Keep one.")
+                image, label, ticket = map([*headings, "ticket"].index, wanted)
+                return Header(number, separator, len(headings), (image, label, ticket))
+    return None
+
+
+def read_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
+    """Every row under the header that has an image, a label or a ticket."""
+    check_limit(path, text.count(header.separator), MAX_CELLS, "cells")
+    csv.field_size_limit(MAX_CELL_LETTERS)
+    lines = islice(lines_of(text), header.line, None)
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
     try:
-        start, separator, header = _find_header(path, lines, columns)
-        positions = [
-            next(header.index(name) for name in names if name in header)
-            for names in columns.values()
-        ]
-        positions += [header.index(name) if name in header else len(header) for name in optional]
-        reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
-        table = []
         for cells in reader:
-            line = start + 1 + reader.line_num
-            if any(cell.strip() for cell in cells[len(header) :]):
+            line = header.line + reader.line_num
+            if any(map(str.strip, cells[header.width :])):
                 raise LftlError(
                     f"{path}, line {line}: there are more cells than headings. "
-                    f"Put quotes around names that hold {separator!r}."
+                    f"Put quotes around names that hold {header.separator!r}."
                 )
-            wanted = [cells[at].strip() if at < len(cells) else "" for at in positions]
-            if any(wanted) and _headings(cells) != header:  # joined files repeat the header
-                table.append((line, wanted))
+            row = Row(
+                line, *(_value(cells[at]) if at < len(cells) else "" for at in header.columns)
+            )
+            if any(row[1:]) and not _repeats_header(row):
+                yield row
     except csv.Error as error:
         raise LftlError(f"{path} is not valid CSV: {error}.") from None
-    return table
 
 
-def _headings(cells: Sequence[str]) -> list[str]:
-    return [cell.strip().lstrip("\ufeff").casefold() for cell in cells]
+def _repeats_header(row: Row) -> bool:
+    """As it does in files that were joined."""
+    return _heading(row.label) in _LABEL_HEADINGS and _heading(row.image) in _IMAGE_HEADINGS
 
 
-def _find_header(
-    path: Path, lines: Sequence[str], columns: Mapping[str, Sequence[str]]
-) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:_HEADER_LINES]):
-        for separator in _SEPARATORS:
-            header = _headings(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-            if all(any(name in header for name in names) for names in columns.values()):
-                if repeated := [name for name in columns if header.count(name) > 1]:
-                    raise LftlError(f"{path} has two columns headed {repeated[0]!r}. Keep one.")
-                return number, separator, header
-    raise LftlError(
-        f"{path} has no header row with the columns {' and '.join(columns)}. "
-        f"Add the line: {','.join(columns)}"
-    )
+def _heading(cell: str) -> str:
+    return cell.strip().lstrip("\ufeff").casefold()

@@ -3,15 +3,17 @@
 Only source training, evaluation and the simulated labeller may import this.
 """
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from lftl.arrays import Rows
+from lftl.data.class_lists import check_classes
+from lftl.data.limits import raise_first
 from lftl.data.listing import list_images
 from lftl.data.text import Names
-from lftl.errors import LftlError, raise_all, some_of
+from lftl.errors import LftlError, some_of
 
 
 class Truth:
@@ -19,18 +21,18 @@ class Truth:
 
     def __init__(self, location: str | Path) -> None:
         self._location = Path(location).expanduser().resolve()
-        self._is_list = not self._location.is_dir()
-        entries = list_images(self._location).entries
-        if not self._is_list:
-            entries = _class_folders(list(entries))
-        self._labels = {name: label for name, label in entries.items() if label is not None}
-        if unlabelled := sorted(entries.keys() - self._labels.keys()):
+        entries, is_list = list_images(self._location).entries, not self._location.is_dir()
+        if not is_list:
+            entries = _class_folders(entries)
+        if unlabelled := sorted(name for name, label in entries.items() if label is None):
             raise LftlError(
                 f"{len(unlabelled)} images in {location} have no label ({some_of(unlabelled, 3)}). "
                 "This command needs a folder for each class, or a list of 'path label' lines."
             )
+        self._labels = {name: label for name, label in entries.items() if label is not None}
         self._distinct = sorted(set(self._labels.values()))
-        self._numbered = self._is_list and all(label.isdecimal() for label in self._distinct)
+        check_classes(location, self._distinct)
+        self._numbered = is_list and all(label.isdecimal() for label in self._distinct)
 
     def class_names(self) -> list[str]:
         """The classes for a new model. A list's numbers give the order, its folders the names."""
@@ -56,23 +58,26 @@ class Truth:
                 return {label: index for label, index in found.items() if index is not None}
         if self._numbered and max(map(int, self._distinct)) < len(classes):
             return {label: int(label) for label in self._distinct}
-        problems = [names.complaint(name) for name in self._distinct if names.find(name) is None]
-        raise_all(
+        raise_first(
             f"{self._location} has classes that the model lacks (it knows {some_of(classes)})",
-            problems,
+            (names.complaint(name) for name in self._distinct if names.find(name) is None),
         )
         return {}
 
     def _folder_names(self) -> dict[str, str]:
         """The folder of each label, if folders and labels pair off exactly."""
-        pairs = {(label, PurePosixPath(name).parent.name) for name, label in self._labels.items()}
+        pairs = {(label, _parent(name)) for name, label in self._labels.items()}
         folders = {folder for _, folder in pairs if folder}
         return dict(pairs) if len(pairs) == len(folders) == len(self._distinct) else {}
 
 
-def _class_folders(ids: Sequence[str]) -> dict[str, str | None]:
+def _parent(name: str) -> str:
+    return name.rpartition("/")[0].rpartition("/")[2]
+
+
+def _class_folders(ids: Collection[str]) -> dict[str, str | None]:
     """The first level whose folders differ, so that a lone `images/` above them is no class."""
-    folders = {name: name.split("/")[:-1] for name in ids}
+    folders = {folder: folder.split("/") for folder in {name.rpartition("/")[0] for name in ids}}
     levels = range(min(map(len, folders.values())))
     level = next((at for at in levels if len({f[at] for f in folders.values()}) > 1), 0)
-    return {name: parts[level] if parts else None for name, parts in folders.items()}
+    return {name: folders[name.rpartition("/")[0]][level] or None for name in ids}

@@ -2,21 +2,18 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
+from xml.parsers.expat import ExpatError
 
-from lftl.data.listing import is_litter, walk
-from lftl.data.tables import read_table
-from lftl.data.text import MAX_TEXT_BYTES, read_text
-from lftl.data.tools import cvat, folders, label_studio
+from lftl.data.limits import MAX_ROWS, check_limit, shortened
+from lftl.data.tables import find_header, read_rows
+from lftl.data.text import read_text
+from lftl.data.tools import cvat, folders, label_studio, trees
 from lftl.data.tools.forms import Question, Reply, Ticket
 from lftl.errors import LftlError
 from lftl.store.atomic import atomic_path
 
-MAX_ARCHIVE_FILES = 1_000_000
-# Label Studio's CSV has our ID under `file`, and the picture itself under `image`.
-_COLUMNS = {"image": ("file", "image", "filename", "path"), "label": ("label", "class")}
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError)
 
 
@@ -30,21 +27,24 @@ def write_batch(
         writer.write(partial, questions, classes)
 
 
-def read_replies(path: Path) -> list[Reply]:
+def read_replies(path: Path) -> Iterator[Reply]:
     try:
-        return _read(path)
+        for count, reply in enumerate(_read(path), 1):
+            check_limit(path, count, MAX_ROWS, "answers")
+            yield reply
     except LftlError:
         raise
-    except (*_MALFORMED, ParseError, zipfile.BadZipFile, zlib.error) as error:
+    except (*_MALFORMED, ExpatError, zipfile.BadZipFile, zlib.error) as error:
+        cause = shortened(f"{type(error).__name__}: {error}")
         raise LftlError(
-            f"{path} is not an export that lftl knows ({type(error).__name__}: {error}). "
+            f"{path} is not an export that lftl knows ({cause}). "
             "Export again: JSON from Label Studio, or 'CVAT for images' from CVAT."
         ) from None
 
 
-def _read(path: Path) -> list[Reply]:
+def _read(path: Path) -> Iterable[Reply]:
     if path.is_dir():
-        return _read_tree(walk(path), lambda name: read_text(path / name))
+        return _read_tree(trees.Folder(path))
     match path.suffix.lower():
         case ".zip":
             return _read_zip(path)
@@ -58,37 +58,29 @@ def _read(path: Path) -> list[Reply]:
             )
         case ".xlsx" | ".xls" | ".ods" | ".numbers":
             raise LftlError(f"{path} is a workbook. Save it as CSV UTF-8.")
-    return [
-        Reply(f"line {line}", image, label, Ticket.within(ticket))
-        for line, (image, label, ticket) in read_table(path, _COLUMNS, optional=["ticket"])
-    ]
+    return _read_csv(path)
 
 
-def _read_zip(path: Path) -> list[Reply]:
-    """Nothing is unpacked: the names and one or two small texts are all that is needed."""
-    with zipfile.ZipFile(path) as archive:
-        if len(archive.infolist()) > MAX_ARCHIVE_FILES:
-            raise LftlError(f"{path} is over the limit of {MAX_ARCHIVE_FILES:,} files.")
-        entries = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
-        names = [name for name in entries if not any(map(is_litter, name.split("/")))]
-        # Zipping a batch's folder puts one more folder above the class folders.
-        tops, nested = {name.split("/")[0] for name in names}, any(n.count("/") > 1 for n in names)
-        prefix = f"{tops.pop()}/" if len(tops) == 1 and nested else ""
-
-        def text(name: str) -> str:
-            entry = entries[prefix + name]
-            if entry.file_size > MAX_TEXT_BYTES:
-                raise LftlError(f"{name} in {path} is over {MAX_TEXT_BYTES // 10**6} MB.")
-            with archive.open(entry) as file:
-                return file.read(entry.file_size).decode("utf-8-sig")
-
-        return _read_tree([name.removeprefix(prefix) for name in names], text)
+def _read_csv(path: Path) -> Iterator[Reply]:
+    text = read_text(path)
+    if not (header := find_header(path, text)):
+        raise LftlError(
+            f"{path} has no header row with the columns image and label. Add the line: image,label"
+        )
+    for row in read_rows(path, text, header):
+        yield Reply(f"line {row.line}", row.image, row.label, Ticket.within(row.ticket))
 
 
-def _read_tree(names: Sequence[str], text: Callable[[str], str]) -> list[Reply]:
-    if found := [name for name in names if name.split("/")[-1] == "annotations.xml"]:
-        return [reply for name in found for reply in cvat.read_xml(text(name))]
-    if "synsets.txt" in names:
-        lists = [name for name in names if name.endswith(".txt") and name != "synsets.txt"]
-        return cvat.read_synsets(text("synsets.txt"), "\n".join(map(text, lists)))
-    return folders.read(names)
+def _read_zip(path: Path) -> Iterator[Reply]:
+    with trees.ZipSource(path) as file:
+        yield from _read_tree(trees.Zip(path, file))
+
+
+def _read_tree(tree: trees.Tree) -> Iterable[Reply]:
+    if found := [name for name in tree.names if name.split("/")[-1] == "annotations.xml"]:
+        return (reply for text in trees.texts(tree, found) for reply in cvat.read_xml(text))
+    if "synsets.txt" in tree.names:
+        lists = [name for name in tree.names if name.endswith(".txt") and name != "synsets.txt"]
+        synsets, *listings = trees.texts(tree, ["synsets.txt", *lists])
+        return cvat.read_synsets(synsets, listings)
+    return folders.read(tree.names)

@@ -41,8 +41,7 @@ class Question:
         return f"{number:04}-{self.ticket}.jpg"
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     place: str  # where to look in the file, for messages
     image: str
     label: str  # empty if unanswered

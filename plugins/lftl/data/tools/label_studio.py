@@ -1,18 +1,24 @@
 """Label Studio tasks, and its JSON and JSON-MIN exports. Its CSV export reads as any CSV."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from lftl.data.text import parse_json
 from lftl.data.tools.forms import SKIP, Question, Reply, Ticket, data_address, jpeg
+from lftl.errors import LftlError
 
 _SHORT_LIST = 20
+_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def write(folder: Path, questions: Sequence[Question], classes: Sequence[str]) -> None:
     """The pictures are inside the tasks, so Label Studio needs no storage to be set up."""
+    if name := next(filter(_NOT_IN_XML.search, classes), None):
+        raise LftlError(f"XML cannot hold the class name {name!r}. Use --format csv or folder.")
     tasks = [
         {"data": {"image": data_address(jpeg(q.file)), "file": q.image, "ticket": str(q.ticket)}}
         for q in questions
@@ -29,11 +35,11 @@ def write(folder: Path, questions: Sequence[Question], classes: Sequence[str]) -
     ElementTree.ElementTree(view).write(folder / "config.xml", encoding="utf-8")
 
 
-def read(text: str) -> list[Reply]:
-    tasks = json.loads(text)
+def read(text: str) -> Iterator[Reply]:
+    tasks = parse_json(text)
     if not isinstance(tasks, list):
         raise ValueError("a Label Studio export is a list of tasks")
-    return [reply for number, task in enumerate(tasks, 1) for reply in _replies(number, task)]
+    return (reply for number, task in enumerate(tasks, 1) for reply in _replies(number, task))
 
 
 def _replies(number: int, task: dict[str, Any]) -> Iterator[Reply]:
@@ -46,4 +52,5 @@ def _replies(number: int, task: dict[str, Any]) -> Iterator[Reply]:
         label = task.get("label") or ""
         labels = label["choices"] if isinstance(label, dict) else [label]
     image, ticket = str(data.get("file", data["image"])), Ticket.within(data.get("ticket", ""))
-    return (Reply(f"task {task.get('id', number)}", image, str(label), ticket) for label in labels)
+    place = f"task {task.get('id', number)}"
+    return (Reply(place, image, str(label), ticket) for label in labels)

@@ -1,0 +1,34 @@
+"""Bounds on what a file may hold, and on the message about a bad one."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from lftl.errors import LftlError, raise_all
+
+MAX_TEXT_BYTES = 1_000_000_000
+MAX_ROWS = 10_000_000  # also images in a pool, and values in JSON or XML
+MAX_CLASSES = 100_000
+MAX_NAME_LETTERS = 4096  # Linux's longest path
+_MOST_PROBLEMS = 100
+_MOST_LETTERS = 300
+
+
+def check_limit(holder: object, count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise LftlError(
+            f"{holder} is over the limit of {limit:,} {unit}. "
+            "Check that it is the right one, or give a part of it."
+        )
+
+
+def raise_first(heading: str, problems: Iterable[str]) -> None:
+    """Stops looking after a screenful, so a huge bad file fails quickly and briefly."""
+    found = [shortened(problem) for problem in islice(problems, _MOST_PROBLEMS + 1)]
+    if len(found) > _MOST_PROBLEMS:
+        found[-1] = f"and more: these are the first {_MOST_PROBLEMS}"
+    raise_all(heading, found)
+
+
+def shortened(text: str) -> str:
+    half = _MOST_LETTERS // 2
+    return text if len(text) <= _MOST_LETTERS else f"{text[:half]}...{text[-half:]}"
