@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -221,6 +222,37 @@ def test_a_pickled_model_is_never_run(tmp_path):
     torch.save(nn.Linear(2, 2), tmp_path / "whole.pt")
     arguments = ("--backbone", "resnet18", "--out", tmp_path / "r0")
     assert "never unpickles" in refused("import", "--weights", tmp_path / "whole.pt", *arguments)
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [
+        ({"fc.weight": torch.zeros(1).expand(10**9, 96)}, "declares more weights"),
+        ({"fc.weight": torch.zeros(10**9, 0)}, "not a matrix"),
+        ({"fc.weight": torch.zeros(())}, "not a matrix"),
+        ({"fc.weight": torch.zeros(100_001, 1)}, "limit of 100,000 classes"),
+        ({1: torch.zeros(1)}, "does not fit"),
+    ],
+)
+def test_weights_cannot_ask_for_a_huge_model(tmp_path, state, cause):
+    torch.save(state, tmp_path / "w.pt")
+    with pytest.raises(LftlError, match=cause):
+        import_model(weights=tmp_path / "w.pt", backbone="test_resnet")
+
+
+def test_weights_that_inflate_or_hold_themselves(tmp_path):
+    endless = {"zeros": torch.zeros(10**6)}
+    endless["model"] = endless
+    torch.save(endless, tmp_path / "endless.pt")
+    with (
+        zipfile.ZipFile(tmp_path / "endless.pt") as plain,
+        zipfile.ZipFile(tmp_path / "small.pt", "w", zipfile.ZIP_DEFLATED) as small,
+    ):
+        for name in plain.namelist():
+            small.writestr(name, plain.read(name))
+    for name, cause in {"endless.pt": "no state dict", "small.pt": "compressed"}.items():
+        with pytest.raises(LftlError, match=cause):
+            import_model(weights=tmp_path / name, backbone="test_resnet")
 
 
 def test_import_mistakes(tmp_path):

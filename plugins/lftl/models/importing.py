@@ -1,6 +1,7 @@
 """From other libraries' files to a checkpoint's model, with the same logits."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,8 @@ import torchvision
 from PIL import Image
 from torch import Tensor, nn
 
+from lftl.data.class_lists import check_classes
+from lftl.data.limits import MAX_CLASSES, check_limit
 from lftl.errors import LftlError, some_of, suggestion
 from lftl.extras import require
 from lftl.models.backbones import pretrained_config
@@ -30,6 +33,7 @@ from lftl.store.checkpoint import Architecture, Model
 
 Changes = Mapping[str, Any]  # to the preprocessing that the model's library implies
 _USUAL = Preprocessing(keep_aspect=True)
+_WIDEST_BOTTLENECK = 16384  # as in a recipe
 _SHOT_DEPTHS = ("resnet50", "resnet101", "resnet18", "resnet34", "resnet152")
 
 
@@ -47,6 +51,7 @@ class Imported:
             raise LftlError(
                 f"There are {len(names)} class names, but the model has {count} outputs."
             )
+        check_classes("The model", [str(name) for name in names])
         if len(set(names)) < count:
             raise LftlError("Two classes have the same name. Give different names with --classes.")
         return record(self.network, self.architecture, names, self.preprocessing)
@@ -72,7 +77,8 @@ def from_weights(path: Path, backbone: str, changes: Changes) -> Imported:
         preprocessing = preprocessing.changed(changes)
         architecture = Architecture(name, 0, preprocessing.crop if sized else None, library)
         head = find_head(build_classifier(architecture, 2), preprocessing.crop)
-        model = build_classifier(architecture, len(state.get(f"{head}.weight", "..")))
+        last = state.get(f"{head}.weight")
+        model = build_classifier(architecture, 2 if last is None else _class_count(last, path))
         if not (misfit := _load(model, state)):
             return _beheaded(model, architecture, preprocessing)
         misfits.append(f"{library}'s {name} {misfit}")
@@ -88,7 +94,9 @@ def from_shot(folder: Path, changes: Changes) -> Imported:
     }
     if "classifier.weight_v" not in state:
         raise LftlError(f"{folder}/source_C.pt is not SHOT's weight-normalised classifier.")
-    classes, bottleneck = state["classifier.weight_v"].shape
+    last = state["classifier.weight_v"]
+    classes, bottleneck = _class_count(last, folder), last.shape[1]
+    check_limit(f"The bottleneck in {folder}", bottleneck, _WIDEST_BOTTLENECK, "features")
     preprocessing = Preprocessing().changed(changes)
     for name in _SHOT_DEPTHS:
         architecture = Architecture(name, bottleneck)
@@ -120,8 +128,17 @@ def from_hub(name: str, changes: Changes) -> Imported:
     preprocessing = _of_processor(json.loads(processor.to_json_string())).changed(changes)
     names = [config.id2label[index] for index in range(config.num_labels)]
     # ImageNet itself has two classes named "crane".
-    names = [f"{n} ({i})" if names.count(n) > 1 else n for i, n in enumerate(names)]
+    uses = Counter(names)
+    names = [f"{n} ({i})" if uses[n] > 1 else n for i, n in enumerate(names)]
     return replace(_beheaded(TransformersLogits(model), architecture, preprocessing), classes=names)
+
+
+def _class_count(last_layer: Tensor, path: Path) -> int:
+    """Checked before a model of that size is built."""
+    if last_layer.ndim != 2 or not last_layer.numel():
+        raise LftlError(f"The last layer in {path} is not a matrix with a row for each class.")
+    check_limit(path, len(last_layer), MAX_CLASSES, "classes")
+    return len(last_layer)
 
 
 def _beheaded(model: nn.Module, architecture: Architecture, inputs: Preprocessing) -> Imported:

@@ -2,6 +2,7 @@
 
 import argparse
 import pickle
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from torch import Tensor
 
 from lftl.errors import LftlError
 
+_DEEPEST_WRAPPING = 5
+_MOST_INFLATION = 4  # real weights hardly compress
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state")
 # Plain data that training scripts save beside the weights.
 _HARMLESS: list[Any] = [
@@ -27,12 +30,21 @@ def read_state_dict(path: Path) -> dict[str, Tensor]:
     """The weights in a state dict, training checkpoint or safetensors file."""
     if not path.is_file():
         raise LftlError(f"{path} does not exist.")
+    state = _unwrap(_load(path), path)
+    # A tensor can repeat one stored number, and so declare any shape.
+    if max(tensor.numel() for tensor in state.values()) > path.stat().st_size:
+        raise LftlError(f"{path} declares more weights than it holds. Save the model again.")
+    return {str(key).replace("_orig_mod.", ""): value for key, value in state.items()}
+
+
+def _load(path: Path) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
-            content = safetensors.torch.load_file(path)
-        else:
-            with torch.serialization.safe_globals(_HARMLESS):
-                content = torch.load(path, map_location="cpu", weights_only=True)
+            return safetensors.torch.load_file(path)
+        if _unzipped_size(path) > _MOST_INFLATION * path.stat().st_size:
+            raise ValueError("it is compressed, which torch.save never does")
+        with torch.serialization.safe_globals(_HARMLESS):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise LftlError(
             f"{path} is not a file of plain weights, and lftl never unpickles code. Where the "
@@ -40,16 +52,24 @@ def read_state_dict(path: Path) -> dict[str, Tensor]:
         ) from None
     except Exception as error:  # a damaged file can fail anywhere in either loader
         raise LftlError(f"{path} cannot be read as weights: {str(error)[:200]}") from None
-    return {key.replace("_orig_mod.", ""): value for key, value in _unwrap(content, path).items()}
 
 
-def _unwrap(content: Any, path: Path) -> Mapping[str, Tensor]:
-    if isinstance(content, Mapping) and content:
+def _unzipped_size(path: Path) -> int:
+    """Nothing for torch's older format, which is no zip."""
+    with path.open("rb") as file:
+        if file.read(4) != b"PK\x03\x04":  # torch's own test
+            return 0
+        return sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
+
+
+def _unwrap(content: Any, path: Path) -> Mapping[object, Tensor]:
+    for _ in range(_DEEPEST_WRAPPING):  # a pickle can hold itself
+        if not isinstance(content, Mapping) or not content:
+            break
         if all(isinstance(value, Tensor) for value in content.values()):
             return content
-        for key in _WRAPPERS:
-            if isinstance(content.get(key), Mapping):
-                return _unwrap(content[key], path)
+        inner = [content.get(key) for key in _WRAPPERS]
+        content = next((value for value in inner if isinstance(value, Mapping)), None)
     raise LftlError(f"{path} holds no state dict, bare or under {', '.join(_WRAPPERS)}.")
 
 
