@@ -14,7 +14,7 @@ from helpers import python
 from lftl import LftlError, plots
 from lftl.data import class_lists, listing, tables
 from lftl.data.answers import read_answers
-from lftl.data.limits import MAX_CLASSES, MAX_ROWS, MAX_TEXT_BYTES
+from lftl.data.limits import MAX_CLASSES, MAX_EXPORT_BYTES, MAX_ROWS, MAX_TEXT_BYTES
 from lftl.data.tools import trees
 from lftl.data.tools.forms import Ticket
 from lftl.data.truth import Truth
@@ -105,12 +105,12 @@ def test_refusals_need_little_memory(tmp_path):
     with zipfile.ZipFile(tmp_path / "labels-texts.zip", "w") as archive:
         for name in ("synsets.txt", "a.txt", "b.txt"):
             archive.writestr(name, "")
-            archive.getinfo(name).file_size = MAX_TEXT_BYTES // 2
+            archive.getinfo(name).file_size = MAX_EXPORT_BYTES // 2
     causes = {name: cause for name, (_, cause) in texts.items()} | {
         "image.png": "170,000,000 pixels",
         "labels-huge.csv": "1,000,000,000 bytes",
         "labels-index.zip": "200,000,000 bytes",
-        "labels-texts.zip": "1,000,000,000 bytes",
+        "labels-texts.zip": "500,000,000 bytes",
     }
     for name, message in with_200_mb(tmp_path, causes).items():
         assert causes[name] in message, name

@@ -136,6 +136,7 @@ def test_any_class_list_reads_back(tmp_path_factory, names, dialect, saved, data
     pairs = data.draw(st.permutations(list(enumerate(names))))
     for text in (
         "\n".join(names),
+        "\n".join(names).replace("é", "e\u0301"),
         "\n".join(f"{index} {name}" for index, name in pairs),
         table([("index", "name"), *pairs], dialect),
         json.dumps(names, indent=1, ensure_ascii=False),

@@ -1,6 +1,7 @@
 """Files of class names, and what any list of classes must be."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 def read_class_list(path: Path) -> list[str]:
     """A name on each line, with or without its index; or a JSON list or mapping."""
-    text = read_text(path, MAX_CLASS_LIST_BYTES).strip()
+    text = unicodedata.normalize("NFC", read_text(path, MAX_CLASS_LIST_BYTES).strip())
     is_json = text.startswith(("[", "{")) or path.suffix.lower() == ".json"
     names = _from_json(path, text) if is_json else _from_lines(path, text)
     if len(names) < 2:

@@ -6,6 +6,7 @@ from itertools import islice
 from lftl.errors import LftlError, raise_all
 
 MAX_TEXT_BYTES = 1_000_000_000
+MAX_EXPORT_BYTES = 500_000_000  # JSON, XML and zipped text, which take more memory to read
 MAX_ROWS = 10_000_000  # also images in a pool, and values in JSON or XML
 MAX_CLASSES = 100_000
 MAX_NAME_LETTERS = 4096  # Linux's longest path

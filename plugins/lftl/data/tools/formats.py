@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from lftl.data.limits import MAX_ROWS, check_limit, shortened
+from lftl.data.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit, shortened
 from lftl.data.tables import find_header, read_rows
 from lftl.data.text import read_text
 from lftl.data.tools import cvat, folders, label_studio, trees
@@ -49,9 +49,9 @@ def _read(path: Path) -> Iterable[Reply]:
         case ".zip":
             return _read_zip(path)
         case ".json":
-            return label_studio.read(read_text(path))
+            return label_studio.read(read_text(path, MAX_EXPORT_BYTES))
         case ".xml":
-            return cvat.read_xml(read_text(path))
+            return cvat.read_xml(read_text(path, MAX_EXPORT_BYTES))
         case ".html" | ".htm":
             raise LftlError(
                 f"{path} is the page. Give the CSV that its Save answers button writes."

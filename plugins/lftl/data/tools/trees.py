@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from lftl.data.limits import MAX_ROWS, MAX_TEXT_BYTES, check_limit, shortened
+from lftl.data.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit, shortened
 from lftl.data.listing import is_litter, walk
 from lftl.data.text import read_stream, read_text
 from lftl.errors import LftlError
@@ -28,7 +28,7 @@ class Tree(Protocol):
 def texts(tree: Tree, names: Sequence[str]) -> Iterator[str]:
     """The limits hold for all together, as a small zip can hold many large texts."""
     holder, lines = f"The text in {tree.path}", 0
-    check_limit(holder, sum(map(tree.size, names)), MAX_TEXT_BYTES, "bytes")
+    check_limit(holder, sum(map(tree.size, names)), MAX_EXPORT_BYTES, "bytes")
     for text in map(tree.text, names):
         lines += text.count("\n")
         check_limit(holder, lines, MAX_ROWS, "lines")
