@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,11 +18,8 @@ from lftl_cli.terminal import say
 )
 @click.argument("more_labels", nargs=-1, type=options.PATH, metavar="")
 @options.out
-@options.strategy
 @options.recipe
-@options.guide
-@options.assignments
-@options.seed
+@options.with_settings(strategy=options.strategy, guide=options.guide, seed=options.seed)
 @options.device
 @options.force
 def command(
@@ -30,11 +28,8 @@ def command(
     labels: tuple[Path, ...],
     more_labels: tuple[Path, ...],
     out: Path,
-    strategy: str | None,
     recipe: str | None,
-    guide: str | None,
-    assignments: tuple[str, ...],
-    seed: int | None,
+    settings: dict[str, Any],
     device: str,
     force: bool,
 ) -> None:
@@ -44,7 +39,6 @@ def command(
 
     if more_labels and len(labels) != 1:  # their order, and so which one wins, would be lost
         raise click.UsageError("List all answer files after one --labels, or repeat it for each.")
-    settings = options.settings(assignments, guide=guide, strategy=strategy, seed=seed)
     adapted = rounds.adapt(
         cur,
         labels + more_labels,

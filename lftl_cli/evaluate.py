@@ -1,5 +1,6 @@
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,16 +16,16 @@ from lftl_cli.terminal import percent, print_json, print_table
     help="Class folders or a list. Default: the audit, or else the pool.",
 )
 @options.as_json
-@options.assignments
+@options.with_settings()
 @options.device
 def command(
-    cur: Path, data: Path | None, as_json: bool, assignments: tuple[str, ...], device: str
+    cur: Path, data: Path | None, as_json: bool, settings: dict[str, Any], device: str
 ) -> None:
     """Measure accuracy on labelled images."""
     from lftl import rounds
     from lftl.audit import Audit
 
-    result = rounds.evaluate(cur, data, device=device, **options.settings(assignments))
+    result = rounds.evaluate(cur, data, device=device, **settings)
     if as_json:
         print_json(asdict(result))
         return

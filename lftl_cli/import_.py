@@ -23,17 +23,14 @@ from lftl_cli.terminal import say
 @click.option("--interpolation", type=click.Choice(INTERPOLATIONS))
 @click.option("--keep-aspect/--stretch", default=None, help="Resize the shorter side, or both.")
 @click.option("--recipe", default="default", metavar="NAME|FILE", show_default=True)
-@options.guide
-@options.assignments
+@options.with_settings(guide=options.guide)
 @options.force
-def command(
-    out: Path, recipe: str, guide: str | None, assignments: tuple[str, ...], **given: Any
-) -> None:
+def command(out: Path, recipe: str, settings: dict[str, Any], **given: Any) -> None:
     """Make the first checkpoint from a model that you already have."""
     from lftl.porting import import_model
     from lftl.recipe_files import load_recipe
 
-    chosen = load_recipe(recipe, options.settings(assignments, guide=guide))
+    chosen = load_recipe(recipe, settings)
     arguments = {name: value for name, value in given.items() if value is not None}
     model = import_model(out=out, recipe=chosen, **arguments).model
     say(f"Wrote {out}, with {len(model.classes)} classes. {describe_inputs(model.preprocessing)}")

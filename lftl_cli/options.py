@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
+Decorator = Callable[[Callable[..., Any]], Any]
 PATH = click.Path(path_type=Path)
 
 cur = click.option("--cur", required=True, type=PATH, help="The current checkpoint.")
@@ -16,7 +18,7 @@ pool = click.option(
 out = click.option("--out", required=True, type=PATH, help="The checkpoint to write.")
 force = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 recipe = click.option("--recipe", metavar="NAME|FILE", help="Default: the checkpoint's.")
-assignments = click.option(
+_set = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a recipe setting."
 )
 seed = click.option("--seed", type=int, help="Default: the recipe's.")
@@ -30,8 +32,23 @@ device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 
 
-def settings(assignments: Sequence[str], **flags: object) -> dict[str, Any]:
-    """Recipe settings from `--set`, and then from the flags that were given."""
+def with_settings(**flags: Decorator) -> Decorator:
+    """Adds `--set`, and a flag for each of these settings. The command gets all as `settings`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def gathering(assignments: Sequence[str], **given: Any) -> None:
+            flagged = {key: value for key in flags if (value := given.pop(key)) is not None}
+            command(settings=_assigned(assignments) | flagged, **given)
+
+        return reduce(
+            lambda wrapped, option: option(wrapped), [_set, *reversed(flags.values())], gathering
+        )
+
+    return decorate
+
+
+def _assigned(assignments: Sequence[str]) -> dict[str, Any]:
     from lftl.settings import Recipe
 
     values: dict[str, Any] = {}
@@ -42,4 +59,4 @@ def settings(assignments: Sequence[str], **flags: object) -> dict[str, Any]:
         values[Recipe.key(key)] = value
     if not values.keys() <= {setting.name for setting in fields(Recipe)}:
         Recipe().updated(values)  # says so now, before a key such as `pool` passes for an argument
-    return values | {key: value for key, value in flags.items() if value is not None}
+    return values

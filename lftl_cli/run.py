@@ -1,7 +1,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,26 +21,26 @@ def _listed(_context: click.Context, _option: click.Parameter, values: Sequence[
 @options.cur
 @options.pool
 @click.option("--out", required=True, type=options.PATH, help="The folder for the checkpoints.")
-@click.option("--budget", metavar="N|N%", help="Labels in total. Default: the recipe's.")
-@click.option("--rounds", type=int, help="Default: the recipe's.")
 @click.option("--recipe", "recipes", multiple=True, callback=_listed, metavar="NAME|FILE,...")
 @click.option("--strategy", "strategies", multiple=True, callback=_listed, metavar="NAME,...")
 @click.option("--seed", "seeds", multiple=True, callback=_listed, metavar="N,...")
-@options.guide
-@options.assignments
+@options.with_settings(
+    total_budget=click.option(
+        "--budget", "total_budget", metavar="N|N%", help="Labels in total. Default: the recipe's."
+    ),
+    rounds=click.option("--rounds", type=int, help="Default: the recipe's."),
+    guide=options.guide,
+)
 @options.device
 @options.as_json
 def command(
     cur: Path,
     pool: Path | None,
     out: Path,
-    budget: str | None,
-    rounds: int | None,
     recipes: list[str],
     strategies: list[str],
     seeds: list[str],
-    guide: str | None,
-    assignments: tuple[str, ...],
+    settings: dict[str, Any],
     device: str,
     as_json: bool,
 ) -> None:
@@ -51,7 +51,6 @@ def command(
     from lftl.comparison import compare
     from lftl.simulation import simulate
 
-    settings = options.settings(assignments, guide=guide, total_budget=budget, rounds=rounds)
     if max(len(recipes), len(strategies), len(seeds)) > 1:
         runs = compare(
             cur,
@@ -65,8 +64,10 @@ def command(
         )
         _report_comparison(runs, out, as_json)
         return
-    recipe, strategy, seed = (given[0] if given else None for given in (recipes, strategies, seeds))
-    settings |= options.settings((), strategy=strategy, seed=seed)
+    settings |= {
+        key: given[0] for key, given in (("strategy", strategies), ("seed", seeds)) if given
+    }
+    recipe = recipes[0] if recipes else None
     entries = follow(simulate(cur, pool, out, recipe=recipe, device=device, **settings))
     if as_json:
         print_json({"rounds": entries})

@@ -1,7 +1,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -27,11 +27,8 @@ if TYPE_CHECKING:
 )
 @click.option("--out", type=options.PATH, help="The file or folder for --format.")
 @options.force
-@options.strategy
 @options.recipe
-@options.guide
-@options.assignments
-@options.seed
+@options.with_settings(strategy=options.strategy, guide=options.guide, seed=options.seed)
 @options.device
 def command(
     cur: Path,
@@ -42,11 +39,8 @@ def command(
     format_: str,
     out: Path | None,
     force: bool,
-    strategy: str | None,
     recipe: str | None,
-    guide: str | None,
-    assignments: tuple[str, ...],
-    seed: int | None,
+    settings: dict[str, Any],
     device: str,
 ) -> None:
     """Print the images to label next, as CSV.
@@ -57,7 +51,6 @@ def command(
     from lftl.data.tools.formats import write_batch
     from lftl.store.atomic import atomic_path, check_free
 
-    settings = options.settings(assignments, guide=guide, strategy=strategy, seed=seed)
     if format_ != "csv":
         out = out or Path(f"{cur.name}-batch{'.html' * (format_ == 'html')}")
         classes = rounds.open_checkpoint(cur).model.classes

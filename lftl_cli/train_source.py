@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,38 +10,35 @@ from lftl_cli.terminal import say
 @click.command("train-source")
 @click.option("--data", required=True, type=options.PATH, help="Class folders or a labelled list.")
 @options.out
-@click.option("--backbone", metavar="NAME|FILE", help="A timm name, such as resnet18.tv_in1k.")
-@click.option("--weights", metavar="FILE|none", help="Local weights for the backbone, or none.")
-@click.option("--epochs", type=int, help="Default: the recipe's.")
 @click.option("--recipe", default="default", metavar="NAME|FILE", show_default=True)
-@options.guide
-@options.assignments
-@options.seed
+@options.with_settings(
+    backbone=click.option(
+        "--backbone", metavar="NAME|FILE", help="A timm name, such as resnet18.tv_in1k."
+    ),
+    backbone_weights=click.option(
+        "--weights",
+        "backbone_weights",
+        metavar="FILE|none",
+        help="Local weights for the backbone, or none.",
+    ),
+    source_epochs=click.option(
+        "--epochs", "source_epochs", type=int, help="Default: the recipe's."
+    ),
+    guide=options.guide,
+    seed=options.seed,
+)
 @options.device
 @options.force
 def command(
     data: Path,
     out: Path,
-    backbone: str | None,
-    weights: str | None,
-    epochs: int | None,
     recipe: str,
-    guide: str | None,
-    assignments: tuple[str, ...],
-    seed: int | None,
+    settings: dict[str, Any],
     device: str,
     force: bool,
 ) -> None:
     """Train a first model on labelled source images."""
     from lftl import rounds
 
-    settings = options.settings(
-        assignments,
-        guide=guide,
-        backbone=backbone,
-        backbone_weights=weights,
-        source_epochs=epochs,
-        seed=seed,
-    )
     trained = rounds.train_source(data, out, recipe=recipe, device=device, force=force, **settings)
     say(f"Wrote {out}, with {len(trained.model.classes)} classes.")
