@@ -33,6 +33,10 @@ class _Commands(click.Group):
             return ranks.lead(lambda: self._invoke_aloud(ctx))
         except LftlError as error:
             raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException(
+                "Memory ran out. Free some, or give a smaller input."
+            ) from None
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly when a pipe closes

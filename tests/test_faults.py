@@ -9,20 +9,25 @@ import time
 from multiprocessing import get_context
 from pathlib import Path
 
+import h5py
 import pytest
-from helpers import answers_for
+import timm
+import torch
+from helpers import TINY, fill_in, ok
 
 from lftl import rounds
+from lftl.store import savepoints
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl_cli.main import main
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
-KILL_POINTS = int(os.environ.get("LFTL_KILL_POINTS", 3))
+KILL_POINTS = int(os.environ.get("LFTL_KILL_POINTS", 1))  # for each command
 
 
 def command(cache, file_limit, *arguments):
     os.environ["LFTL_CACHE"] = str(cache)
+    savepoints.SECONDS_BETWEEN_SAVES = 0.2
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     try:
@@ -36,7 +41,7 @@ def start():
     """Processes begin with torch loaded, so that a kill falls in the work and not in imports."""
     context = get_context("forkserver")
     context.set_forkserver_preload(
-        ["lftl.training.adaptation", "lftl.training.passes", "torch._dynamo"]
+        ["lftl.training.adaptation", "lftl.training.passes", "lftl.report", "torch._dynamo"]
     )
 
     def started(*arguments):
@@ -52,35 +57,72 @@ def exit_code(process):
     return process.exitcode
 
 
-def test_a_killed_run_leaves_whole_files_and_finishes_the_same(start, r0, pool, tmp_path):
-    def run(name):
-        options = ("--budget", 9, "--rounds", 3, "--out", tmp_path / name)
-        return start(tmp_path / f"{name}-cache", 0, "run", "--cur", r0, "--pool", pool, *options)
+def content(path):
+    """What must be the same after a kill. A checkpoint also holds how long its rounds took."""
+    if path.is_dir():
+        return {p.name: content(p) for p in path.iterdir() if not p.name.startswith(".")}
+    if not h5py.is_hdf5(path):
+        return path.read_bytes()
+    checkpoint = load_checkpoint(path)
+    return loaded(checkpoint.model.weights) and (checkpoint.model.id, checkpoint.labels.ids)
 
-    def models(name):
-        checkpoints = [load_checkpoint(path) for path in sorted((tmp_path / name).glob("ckpt*"))]
-        return [loaded(c.model.weights) and c.model.id for c in checkpoints]
 
+@pytest.fixture(scope="module")
+def commands(r0, r1, pool, source_images, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    labels = fill_in(ok("score", "--cur", r1, "--budget", 5), folder / "labels.csv")
+    torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), folder / "w.pt")
+    tiny = [f"--set={key}={value}" for key, value in (TINY | {"source_epochs": 2}).items()]
+    return {
+        "run": ("run", "--cur", r0, "--pool", pool, "--budget", 6, "--rounds", 2),
+        "train-source": ("train-source", "--data", source_images, *tiny),
+        "adapt": ("adapt", "--cur", r1, "--labels", labels, "--set", "frozen=0"),
+        "score": ("score", "--cur", r0, "--pool", pool, "--budget", 30, "--format", "folder"),
+        "import": ("import", "--weights", folder / "w.pt", "--backbone", "test_resnet"),
+        "export": ("export", "--cur", r1, "--format", "shot"),
+        "report": ("report", "--cur", r1),
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["run", "train-source", "adapt", "score", "import", "export", "report"]
+)
+def test_a_killed_command_leaves_whole_files_and_finishes_the_same(start, commands, name, tmp_path):
+    def run(attempt):
+        return start(tmp_path / f"{attempt}-cache", 0, *commands[name], "--out", tmp_path / attempt)
+
+    inputs = {
+        path: path.read_bytes()
+        for path in commands[name]
+        if isinstance(path, Path) and path.is_file()
+    }
     unbroken, started = run("unbroken"), time.monotonic()
     assert exit_code(unbroken) == 0
-    duration, expected, rng = time.monotonic() - started, models("unbroken"), random.Random(0)
+    duration, expected = time.monotonic() - started, content(tmp_path / "unbroken")
+    rng = random.Random(name)
     for point in range(KILL_POINTS):
-        process = run(name := f"killed{point}")
-        process.join(rng.uniform(0.2, 1) * duration)
+        process, out = run(f"killed{point}"), tmp_path / f"killed{point}"
+        process.join(rng.uniform(0.05, 0.95) * duration)
         if process.is_alive():
-            os.kill(process.pid, signal.SIGINT if point % 3 == 2 else signal.SIGKILL)
-        process.join()
-        assert models(name) == expected[: len(models(name))]
-        assert exit_code(run(name)) == 0
-        assert models(name) == expected
+            os.kill(process.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
+        print(name, "ended with", exit_code(process))
+        if name == "run" and out.exists():
+            assert content(out).items() <= expected.items()
+        if name == "run" or not out.exists():
+            assert exit_code(run(out.name)) == 0
+        assert content(out) == expected
+        assert all(path.read_bytes() == before for path, before in inputs.items())
 
 
-@pytest.mark.parametrize("room", [1000, 300_000])
-def test_a_full_disk(start, r1, tmp_path, room):
-    adapt = ("adapt", "--cur", r1, "--out", tmp_path / "out" / "r2")
-    assert exit_code(start(tmp_path / "cache", room, *adapt)) == 1
+@pytest.mark.parametrize(
+    ("name", "room"),
+    [("adapt", 1000), ("adapt", 300_000), ("score", 1000), ("export", 9000), ("report", 9000)],
+)
+def test_a_full_disk(start, commands, tmp_path, name, room):
+    command = (*commands[name], "--out", tmp_path / "out" / "file")
+    assert exit_code(start(tmp_path / "cache", room, *command)) == 1
     assert not list((tmp_path / "out").iterdir())
-    assert exit_code(start(tmp_path / "cache", 0, *adapt)) == 0
+    assert exit_code(start(tmp_path / "cache", 0, *command)) == 0
 
 
 def test_two_commands_on_one_cache_and_one_output(start, r1, tmp_path):
@@ -91,13 +133,3 @@ def test_two_commands_on_one_cache_and_one_output(start, r1, tmp_path):
     assert (
         load_checkpoint(tmp_path / "r2").model.id == rounds.adapt(r1, seed=codes.index(0)).model.id
     )
-
-
-def test_a_checkpoint_of_format_1_opens_and_continues():
-    folder = Path(__file__).parent / "fixtures" / "format_1"
-    checkpoint = load_checkpoint(folder / "ckpt_r1")
-    assert (checkpoint.round, len(checkpoint.labels.ids), len(checkpoint.anchors.ids)) == (1, 5, 3)
-    batch = rounds.score(checkpoint, pool=folder / "pool", budget=2)
-    adapted = rounds.adapt(checkpoint, answers_for(batch.images), pool=folder / "pool")
-    assert (adapted.round, len(adapted.anchors.ids)) == (2, 5)
-    assert rounds.evaluate(adapted).n == 1  # the audited image

@@ -1,3 +1,6 @@
+import shutil
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -77,3 +80,34 @@ def test_a_file_that_changes_in_mid_run_is_not_cached_as_its_old_self(own_pool, 
     pool = open_pool(own_pool)
     Image.new("RGB", (5, 5), "red").save(pool.source(3))
     assert pool.ids[3] not in readable(pool, Preprocessing(8, 8)).ids
+
+
+def test_augmented_images_are_crops_or_mirrored_crops(pool):
+    plain = Preprocessing(12, 8, mean=(0, 0, 0), std=(1 / 255,) * 3)
+    images, rows = Pixels(open_pool(pool), plain), np.arange(40)
+    batch = ImageInputs(images, choose_runtime("cpu", "float32")).batch(
+        rows, np.random.default_rng(0)
+    )
+    found = set()
+    for image, crop in zip(images.take(rows), batch.permute(0, 2, 3, 1).numpy(), strict=True):
+        cuts = product(range(5), range(5), (1, -1))
+        found.add(
+            next(c for c in cuts if np.allclose(image[c[0] :, c[1] :][:8, :8][:, :: c[2]], crop))
+        )
+    assert [set(values) for values in zip(*found, strict=True)] == [
+        {*range(5)},
+        {*range(5)},
+        {1, -1},
+    ]
+
+
+def test_processes_decode_a_large_pool_as_threads_do(own_pool, cold_cache, monkeypatch):
+    (own_pool / "broken.png").write_text("no")
+    sizes, rows = Preprocessing(8, 8), np.arange(60)
+    pool = readable(open_pool(own_pool), sizes)
+    expected = Pixels(pool, sizes).take(rows)
+    shutil.rmtree(cold_cache)
+    monkeypatch.setattr(pixels_module, "_IMAGES_FOR_PROCESSES", 1)
+    assert readable(open_pool(own_pool), sizes).ids == pool.ids
+    monkeypatch.delattr(pixels_module, "model_pixels")
+    assert np.array_equal(Pixels(pool, sizes).take(rows), expected)

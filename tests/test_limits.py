@@ -14,10 +14,10 @@ from helpers import python
 from lftl import LftlError, plots
 from lftl.data import class_lists, listing, tables
 from lftl.data.answers import read_answers
-from lftl.data.limits import MAX_CLASSES, MAX_EXPORT_BYTES, MAX_ROWS, MAX_TEXT_BYTES
 from lftl.data.tools import trees
 from lftl.data.tools.forms import Ticket
 from lftl.data.truth import Truth
+from lftl.limits import MAX_CLASSES, MAX_EXPORT_BYTES, MAX_ROWS, MAX_TEXT_BYTES
 from lftl.metrics import measure
 from lftl.recipe_files import load_recipe
 

@@ -5,11 +5,15 @@ import torch
 from helpers import TINY
 from safetensors.torch import save_file
 
-from lftl import rounds
+from lftl import LftlError, rounds
+from lftl.data.pixels import Pixels
+from lftl.data.pool import open_pool
 from lftl.models.records import new_network
 from lftl.models.split import hold_early_layers, split
+from lftl.preprocessing import Preprocessing
 from lftl.store.checkpoint import Architecture
-from lftl.training.inference import prepared
+from lftl.training.inference import outputs_of, prepared
+from lftl.training.inputs import ImageInputs
 from lftl.training.runtime import choose_runtime
 from lftl.training.source import validation_split
 
@@ -86,3 +90,18 @@ def test_validation_split_never_takes_a_classs_last_image():
     assert len(validation) == 90
     assert sorted([*training, *validation]) == list(range(100))
     assert set(targets[training]) == {0, 1, 2, 3}
+
+
+def test_a_pass_that_runs_out_of_memory_goes_on_with_smaller_batches(pool):
+    runtime, rows, room = choose_runtime("cpu", "float32"), np.arange(60), 7
+    inputs = ImageInputs(Pixels(open_pool(pool), Preprocessing(8, 8)), runtime)
+
+    def forward(batch):
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return batch.flatten(1)
+
+    assert np.array_equal(outputs_of(forward, inputs, rows, runtime), inputs.batch(rows).flatten(1))
+    room = 0
+    with pytest.raises(LftlError, match="--device cpu"):
+        outputs_of(forward, inputs, rows, runtime)

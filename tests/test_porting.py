@@ -240,6 +240,18 @@ def test_weights_cannot_ask_for_a_huge_model(tmp_path, state, cause):
         import_model(weights=tmp_path / "w.pt", backbone="test_resnet")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
+def test_plain_data_in_weights_cannot_exhaust_memory(tmp_path):
+    class Greedy:
+        def __reduce__(self):
+            return bytearray, (3 * 10**9,)
+
+    torch.save({"notes": Greedy()}, tmp_path / "w.pt")
+    with pytest.raises(LftlError, match="more memory than it may"):
+        import_model(weights=tmp_path / "w.pt", backbone="test_resnet")
+    assert len(bytes(3 * 10**9))  # the cap is lifted again; untouched pages cost nothing
+
+
 def test_weights_that_inflate_or_hold_themselves(tmp_path):
     endless = {"zeros": torch.zeros(10**6)}
     endless["model"] = endless

@@ -1,16 +1,19 @@
 import json
+import os
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from helpers import CLASSES, ok, refused, same_weights
+from helpers import CLASSES, answers_for, ok, python, refused, same_weights
 
-from lftl import LftlError
+from lftl import LftlError, rounds
 from lftl.store.atomic import atomic_path
 from lftl.store.cache import RowCache
 from lftl.store.cache_folder import cached_files
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
+from lftl.store.hdf5 import write_json
 
 
 @pytest.fixture
@@ -130,3 +133,71 @@ def test_clearing_the_cache_spares_other_files(cold_cache):
     assert "pixels" in ok("cache")
     ok("cache", "--clear")
     assert [path.name for path in cold_cache.iterdir()] == ["mine.txt"]
+
+
+def test_a_checkpoint_of_format_1_opens_and_continues():
+    folder = Path(__file__).parent / "fixtures" / "format_1"
+    checkpoint = load_checkpoint(folder / "ckpt_r1")
+    assert (checkpoint.round, len(checkpoint.labels.ids), len(checkpoint.anchors.ids)) == (1, 5, 3)
+    batch = rounds.score(checkpoint, pool=folder / "pool", budget=2)
+    adapted = rounds.adapt(checkpoint, answers_for(batch.images), pool=folder / "pool")
+    assert (adapted.round, len(adapted.anchors.ids)) == (2, 5)
+    assert rounds.evaluate(adapted).n == 1  # the audited image
+
+
+@pytest.mark.parametrize(
+    "change", [{"bottleneck": 10**7}, {"bottleneck": 10**13}, {"backbone": "resnet200"}]
+)
+def test_a_small_file_cannot_name_a_huge_network(copy, change):
+    with h5py.File(copy, "r+") as file:
+        description = json.loads(file.pop("model")[0])
+        description["architecture"] |= change
+        write_json(file, "model", description)
+    message = refused("export", "--cur", copy, "--out", copy.with_name("out"))
+    assert "far more weights" in message or "allocate" in message
+
+
+def test_accented_classes_are_stored_under_an_ascii_locale(tmp_path):
+    write = "import h5py, lftl.store.hdf5 as s; s.write_names(h5py.File('f', 'w'), 'n', ['\\xe9'])"
+    python("-X", "utf8=0", "-c", write, cwd=tmp_path, env=os.environ | {"LC_ALL": "C"})
+    with h5py.File(tmp_path / "f") as file:
+        assert file["n"][0].decode() == "é"
+
+
+def test_a_write_clears_what_a_killed_one_left(tmp_path):
+    killed = atomic_path(tmp_path / "out[1]")
+    killed.__enter__().write_text("half")
+    with atomic_path(tmp_path / "out[1]") as partial:
+        partial.write_text("whole")
+    assert [path.name for path in tmp_path.iterdir()] == ["out[1]"]
+
+
+@pytest.mark.parametrize("width", [1, 3, 20_000])
+def test_cache_gives_any_rows_in_any_order(cold_cache, monkeypatch, width):
+    monkeypatch.setattr("lftl.store.cache._READ_BYTES", 100_000)
+    rng, cache = np.random.default_rng(0), RowCache("test")
+    keys, values = rng.integers(2**64, size=90, dtype=np.uint64), rng.random((90, width))
+    cache.add([(keys[:40], values[:40] + 1)])
+    for rows in (slice(40), slice(40, 80)):  # later rows win
+        cache.add([(keys[rows], values[rows])])
+    for rows in (np.arange(90), np.array([0, 0, 2]), *rng.integers(90, size=(10, 25))):
+        taken = cache.take(keys[rows], lambda at, rows=rows: -values[rows[at]])
+        assert np.array_equal(taken, np.where(rows[:, None] < 80, 1, -1) * values[rows])
+
+
+def test_pixels_leave_room_and_give_way_to_outputs(cold_cache, monkeypatch):
+    monkeypatch.setenv("LFTL_CACHE_GB", "0.0007")  # four shards
+    pixels, outputs = RowCache("pixels"), RowCache("outputs")
+    for shard in range(4):
+        pixels.add([(KEYS + 100 * shard, VALUES)])
+    assert (pixels.full, len(cached_files())) == (True, 3)
+    for shard in range(2):
+        outputs.add([(KEYS + 100 * shard, VALUES)])
+    assert (outputs.full, len(cached_files())) == (False, 4)
+
+
+def test_stored_rows_are_read_in_any_order(r2, monkeypatch):
+    monkeypatch.setattr("lftl.store.hdf5._STRETCH_BYTES", 200)
+    features = load_checkpoint(r2).pool.features
+    for rows in (np.arange(0), np.array([59, 3, 3, 0, 17])):
+        assert np.array_equal(features.take(rows), features.read()[rows])

@@ -8,9 +8,9 @@ import numpy as np
 
 from lftl import rounds
 from lftl.arrays import Array, Floats, Rows, softmax
+from lftl.data.names import Names
 from lftl.data.pool import Pool
 from lftl.data.samples import EMPTY_POOL, including
-from lftl.data.text import Names
 from lftl.errors import LftlError, some_of
 from lftl.labelling import unlabelled_rows
 from lftl.outputs import outputs_on, pool_of

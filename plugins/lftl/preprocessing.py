@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from lftl.errors import LftlError
+from lftl.limits import MAX_SIDE
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 
@@ -24,10 +25,10 @@ class Preprocessing:
         # JSON gives lists, and equal settings must give equal cache keys.
         object.__setattr__(self, "mean", tuple(self.mean))
         object.__setattr__(self, "std", tuple(self.std))
-        if not 8 <= self.crop <= self.resize <= 2048:
+        if not 8 <= self.crop <= self.resize <= MAX_SIDE:
             raise LftlError(
                 f"The sizes are resize {self.resize} and crop {self.crop}, "
-                "but must be from 8 to 2048, with crop no larger than resize."
+                f"but must be from 8 to {MAX_SIDE}, with crop no larger than resize."
             )
         if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0 or max(self.mean) > 1:
             raise LftlError("mean and std must be 3 numbers each, for pixels scaled to 0..1.")

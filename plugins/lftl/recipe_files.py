@@ -7,9 +7,9 @@ from pathlib import Path
 
 import yaml
 
-from lftl.data.limits import check_limit, raise_first
 from lftl.data.text import read_text
 from lftl.errors import LftlError, suggestion
+from lftl.limits import check_limit, raise_first
 from lftl.settings import Recipe
 
 RecipeSource = str | Path | Recipe

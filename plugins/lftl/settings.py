@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from lftl.budget import label_count
 from lftl.errors import raise_all, suggestion
+from lftl.limits import MAX_SIDE
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -34,8 +35,8 @@ class Recipe:
     backbone: str = "resnet50.tv_in1k"
     backbone_weights: str = "pretrained"
     bottleneck: int = _between(256, 1, 16384)
-    resize: int = _between(256, 8, 2048)
-    crop: int = _between(224, 8, 2048)
+    resize: int = _between(256, 8, MAX_SIDE)
+    crop: int = _between(224, 8, MAX_SIDE)
     source_epochs: int = _between(20, 1)
     source_frozen: float = _between(0.0, 0, 1)
     source_batch_size: int = _between(64, 2, 4096)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lftl.data.limits import raise_first
-from lftl.data.text import Names
+from lftl.data.names import Names
 from lftl.data.tools.formats import read_replies
 from lftl.data.tools.forms import SKIP, Reply, Ticket
 from lftl.errors import LftlError, some_of
+from lftl.limits import raise_first
 from lftl.store.checkpoint import SKIPPED
 
 LabelSource = str | Path | Mapping[str, str]

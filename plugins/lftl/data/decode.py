@@ -7,10 +7,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from lftl.arrays import Array
+from lftl.limits import MAX_PIXELS
 from lftl.preprocessing import Preprocessing
 
-MAX_PIXELS = 170_000_000
-MAX_IMAGE_BYTES = 1_000_000_000
 # Pillow opens files by content, and some of its other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
@@ -48,15 +47,18 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _eight_bits(grey: Array) -> Array:
     """Scale deep grey by its type's range; float and 32-bit by the first usual range that fits."""
-    values = np.nan_to_num(grey.astype(np.float32), posinf=0, neginf=0)
+    values = np.nan_to_num(grey.astype(np.float32), copy=False, posinf=0, neginf=0)
     low, high = min(float(values.min()), 0.0), float(values.max())
     ranges = (65535,) if grey.dtype.itemsize == 2 else (1, 255, 65535)
     white = next((top for top in ranges if high <= top), high)
-    return np.rint((values - low) * (255 / (white - low))).astype(np.uint8)
+    values -= low
+    values *= 255 / (white - low)
+    return np.rint(values, out=values).astype(np.uint8)

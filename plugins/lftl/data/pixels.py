@@ -9,9 +9,10 @@ from PIL import UnidentifiedImageError
 
 from lftl import progress
 from lftl.arrays import Array, Rows, blocks, digest
-from lftl.data.decode import DECODE_ERRORS, MAX_IMAGE_BYTES, model_pixels
+from lftl.data.decode import DECODE_ERRORS, model_pixels
 from lftl.data.pool import Pool, report_unreadable
 from lftl.errors import LftlError
+from lftl.limits import MAX_IMAGE_BYTES
 from lftl.preprocessing import Preprocessing
 from lftl.store.cache import RowCache
 from lftl.store.cache_folder import PIXELS

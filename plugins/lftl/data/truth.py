@@ -10,10 +10,10 @@ import numpy as np
 
 from lftl.arrays import Rows
 from lftl.data.class_lists import check_classes
-from lftl.data.limits import raise_first
 from lftl.data.listing import list_images
-from lftl.data.text import Names
+from lftl.data.names import Names
 from lftl.errors import LftlError, some_of
+from lftl.limits import raise_first
 
 
 class Truth:

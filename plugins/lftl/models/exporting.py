@@ -1,5 +1,6 @@
 """A checkpoint's model in forms that load without lftl."""
 
+import io
 import json
 import logging
 import warnings
@@ -45,8 +46,7 @@ def description(model: Model) -> dict[str, str]:
 
 
 def write_state_dict(model: Model, path: Path) -> None:
-    with path.open("wb") as file:
-        torch.save(_state(model), file)
+    _save(_state(model), path)
 
 
 def write_safetensors(model: Model, path: Path) -> None:
@@ -64,7 +64,7 @@ def write_shot(model: Model, folder: Path) -> None:
     }
     folder.mkdir()
     for letter, part in parts.items():
-        torch.save(part.state_dict(), folder / f"source_{letter}.pt")
+        _save(part.state_dict(), folder / f"source_{letter}.pt")
 
 
 def write_onnx(model: Model, path: Path) -> None:
@@ -96,6 +96,12 @@ def write_onnx(model: Model, path: Path) -> None:
         raise LftlError(
             f"In onnxruntime the logits are off by {error:.3g}, so nothing was written."
         )
+
+
+def _save(state: dict[str, Tensor], path: Path) -> None:
+    """Through memory, because torch reports a full disk as an internal error."""
+    torch.save(state, buffer := io.BytesIO())
+    path.write_bytes(buffer.getbuffer())
 
 
 def _state(model: Model) -> dict[str, Tensor]:

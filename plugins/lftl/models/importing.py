@@ -14,9 +14,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lftl.data.class_lists import check_classes
-from lftl.data.limits import MAX_CLASSES, check_limit
 from lftl.errors import LftlError, some_of, suggestion
 from lftl.extras import require
+from lftl.limits import MAX_CLASSES, check_limit
 from lftl.models.backbones import pretrained_config
 from lftl.models.network import Network
 from lftl.models.records import new_network, record

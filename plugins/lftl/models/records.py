@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lftl.errors import LftlError
 from lftl.models.backbones import create_backbone, output_width
@@ -16,6 +17,8 @@ from lftl.models.users_models import as_network, build_classifier
 from lftl.preprocessing import Preprocessing
 from lftl.store.checkpoint import Architecture, Model, Weights
 from lftl.store.hdf5 import loaded
+
+_SPARE_WEIGHTS = 50_000_000  # for layers that a library builds and then replaces
 
 
 def new_network(architecture: Architecture, classes: int, side: int, weights: str) -> Network:
@@ -26,19 +29,29 @@ def new_network(architecture: Architecture, classes: int, side: int, weights: st
 
 
 def restore(model: Model) -> Network:
-    blank = _blank(model.architecture, len(model.classes), model.preprocessing.crop)
-    network = copy.deepcopy(blank)
+    weights = {name: torch.from_numpy(array) for name, array in loaded(model.weights).items()}
+    size = sum(tensor.numel() for tensor in weights.values())
     try:
-        network.load_state_dict({k: torch.from_numpy(v) for k, v in loaded(model.weights).items()})
+        blank = _blank(model.architecture, len(model.classes), model.preprocessing.crop, size)
+        network = copy.deepcopy(blank)
+        network.load_state_dict(weights)
     except RuntimeError as error:
         raise LftlError(f"The checkpoint's weights do not fit its architecture: {error}") from None
     return network.eval()
 
 
 @lru_cache(maxsize=1)
-def _blank(architecture: Architecture, classes: int, side: int) -> Network:
+def _blank(architecture: Architecture, classes: int, side: int, size: int) -> Network:
     """Copying this is far quicker than initialising weights that are about to be replaced."""
-    with torch.random.fork_rng(devices=[]):
+    room = 2 * size + _SPARE_WEIGHTS
+
+    def count(_module: nn.Module, _name: str, parameter: nn.Parameter) -> None:
+        """Before they are filled, or a small file could name a network of any size."""
+        nonlocal room
+        if (room := room - parameter.numel()) < 0:
+            raise RuntimeError("it has far more weights than the file holds")
+
+    with torch.random.fork_rng(devices=[]), register_module_parameter_registration_hook(count):
         return new_network(architecture, classes, side, "none")
 
 

@@ -13,9 +13,11 @@ import torch
 from torch import Tensor
 
 from lftl.errors import LftlError
+from lftl.limits import memory_capped
 
 _DEEPEST_WRAPPING = 5
 _MOST_INFLATION = 4  # real weights hardly compress
+_SPARE_BYTES = 2_000_000_000
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state")
 # Plain data that training scripts save beside the weights.
 _HARMLESS: list[Any] = [
@@ -41,10 +43,13 @@ def _load(path: Path) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        if _unzipped_size(path) > _MOST_INFLATION * path.stat().st_size:
+        if _unzipped_size(path) > (most := _MOST_INFLATION * path.stat().st_size):
             raise ValueError("it is compressed, which torch.save never does")
-        with torch.serialization.safe_globals(_HARMLESS):
+        # Even plain data can ask for any amount of memory, as bytearray(10**11) does.
+        with torch.serialization.safe_globals(_HARMLESS), memory_capped(most + _SPARE_BYTES):
             return torch.load(path, map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise LftlError(f"{path} asks for more memory than it may. Save the model again.") from None
     except pickle.UnpicklingError:
         raise LftlError(
             f"{path} is not a file of plain weights, and lftl never unpickles code. Where the "

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import sparse
 
-from lftl import ranks
 from lftl.arrays import Floats, Rows, blocks, digest
 from lftl.store.cache import RowCache
 from lftl.workers import in_parallel, worker_count
@@ -51,7 +50,7 @@ def _search(points: Floats, count: int, threads: int) -> Rows:
 
     faiss.omp_set_num_threads(threads)
     index = faiss.index_factory(points.shape[1], _INDEX, faiss.METRIC_INNER_PRODUCT)
-    index.hnsw.efSearch = _SEARCH_BREADTH
+    faiss.ParameterSpace().set_index_parameter(index, "efSearch", _SEARCH_BREADTH)
     index.add(points)
     found, own = index.search(points, count + 1)[1], np.arange(len(points))[:, None]
     found = np.where(found < 0, own, found)  # among many copies, a search can come up short
@@ -65,7 +64,7 @@ def neighbour_graph(points: Floats) -> sparse.csr_array:
     if size <= _MOST_FOR_EXACT:
         neighbours, cosines = nearest(points, np.arange(size), count)
     else:
-        neighbours, cosines = ranks.once(lambda: nearly_nearest(points, count))
+        neighbours, cosines = nearly_nearest(points, count)
     weights = (cosines.clip(min=1e-3) ** 3).ravel()
     edges = sparse.csr_array(
         (weights, neighbours.ravel(), np.arange(size + 1) * count), (size, size)

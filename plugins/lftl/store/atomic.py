@@ -1,12 +1,14 @@
 """Writing a file so that its final name never shows a part of it."""
 
+import glob
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from lftl.arrays import digest
 from lftl.errors import LftlError
 
 
@@ -28,7 +30,8 @@ def atomic_path(path: Path, *, overwrite: bool = False, durable: bool = True) ->
     """Yield a temporary path for a file or folder, which becomes `path` if the block succeeds."""
     check_free(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
+    stem = f".{path.name[:50]}.{digest(os.fsencode(path.name)):x}"
+    partial = path.with_name(f"{stem}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
         for written in (partial, *partial.rglob("*")) if durable else ():
@@ -39,9 +42,16 @@ def atomic_path(path: Path, *, overwrite: bool = False, durable: bool = True) ->
             partial.replace(path)
         else:
             _claim(partial, path)
+        for left_by_a_kill in path.parent.glob(f"{glob.escape(stem)}.*.partial"):
+            _remove(left_by_a_kill)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
 
 
 def _claim(partial: Path, path: Path) -> None:

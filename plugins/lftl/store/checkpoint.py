@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from lftl.arrays import Array, Digests, Floats, Mask, Rows
+from lftl.errors import LftlError
+from lftl.limits import MAX_SIDE
 from lftl.preprocessing import Preprocessing
 from lftl.settings import Recipe
 from lftl.store.hdf5 import Stored
@@ -23,6 +25,10 @@ class Architecture:
     library: str = "timm"  # or torchvision, transformers, module
     head: str = ""  # that last layer's name
     config: str = "{}"  # transformers' JSON
+
+    def __post_init__(self) -> None:
+        if (self.image_size or 0) > MAX_SIDE:
+            raise LftlError(f"The image size is {self.image_size}, but must be at most {MAX_SIDE}.")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from lftl.errors import LftlError
+from lftl.limits import MAX_CLASSES, check_limit
 from lftl.preprocessing import Preprocessing
 from lftl.settings import Recipe
 from lftl.store import hdf5
@@ -82,6 +83,7 @@ def _write_table(file: h5py.File, name: str, columns: dict[str, Any]) -> None:
 
 def _read(file: h5py.File, path: Path) -> Checkpoint:
     description = hdf5.read_json(file, "model")
+    check_limit(path, len(hdf5.member(file, "classes")), MAX_CLASSES, "classes")
     model = Model(
         id=description["id"],
         architecture=Architecture(**description["architecture"]),

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ T = TypeVar("T")
 _CHUNK_ROWS = 256
 _CHUNK_BYTES = 1 << 18
 _STRETCH_BYTES = 1 << 22
+# Class names can have accents under any locale.
+_ENCODING = sys.getfilesystemencoding().replace("ascii", "utf-8")
 
 
 class _PatientFile(io.FileIO):
@@ -66,7 +69,9 @@ def write_array(group: h5py.Group, name: str, array: Array) -> None:
 
 
 def write_names(group: h5py.Group, name: str, names: Sequence[str]) -> None:
-    write_array(group, name, np.array([os.fsencode(text) for text in names], np.bytes_))
+    write_array(
+        group, name, np.array([n.encode(_ENCODING, "surrogateescape") for n in names], np.bytes_)
+    )
 
 
 def write_json(group: h5py.Group, name: str, value: object) -> None:

@@ -169,8 +169,8 @@ class _Phases:
 
     def _teacher(self, embedding: Embedding | None) -> Teacher | None:
         if embedding:
-            lesson = self.lesson
-            consensus = Consensus(embedding, lesson.rows, lesson.classes, lesson.votes)
+            known = self.lesson.rows, self.lesson.classes, self.lesson.votes
+            consensus = ranks.once(lambda: Consensus(embedding, *known))
             return lambda _, logits: consensus(logits)
         return centroid_beliefs if self.recipe.pseudo_labels == "centroids" else None
 

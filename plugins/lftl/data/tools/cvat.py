@@ -6,10 +6,10 @@ from itertools import chain
 from pathlib import Path
 from xml.parsers import expat
 
-from lftl.data.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit
 from lftl.data.text import lines_of
 from lftl.data.tools.folders import write_copies
 from lftl.data.tools.forms import SKIP, Question, Reply, Ticket
+from lftl.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit
 
 
 def write(folder: Path, questions: Sequence[Question], classes: Sequence[str]) -> None:

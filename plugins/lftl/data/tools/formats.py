@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from lftl.data.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit, shortened
 from lftl.data.tables import find_header, read_rows
 from lftl.data.text import read_text
 from lftl.data.tools import cvat, folders, label_studio, trees
 from lftl.data.tools.forms import Question, Reply, Ticket
 from lftl.errors import LftlError
+from lftl.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit, shortened
 from lftl.store.atomic import atomic_path
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError)

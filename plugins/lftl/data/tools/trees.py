@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from lftl.data.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit, shortened
 from lftl.data.listing import is_litter, walk
 from lftl.data.text import read_stream, read_text
 from lftl.errors import LftlError
+from lftl.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit, shortened
 
 MAX_ARCHIVE_FILES = 1_000_000
 MAX_ARCHIVE_INDEX_BYTES = 200_000_000
