@@ -4,6 +4,7 @@ Rank 0 runs the command, and so is the only one to print or to write an output. 
 for it to hand out a pass or a training, which all of them then run together.
 """
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -37,7 +38,8 @@ def lead(work: Callable[[], T]) -> T | None:
     """Run `work`. Under torchrun, only rank 0 does; the others help it, then return None."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return work()
-    import torch
+    # Imported later, this keeps the group alive, and its threads can abort the exiting process.
+    import torch.distributed.nn
     from torch import distributed
 
     rank, world, local_rank, neighbours = (
@@ -56,6 +58,7 @@ def lead(work: Callable[[], T]) -> T | None:
             if not rank:
                 _broadcast(None)
             _idle.set(None)
+            gc.collect()  # a finished training may hold the group too
             distributed.destroy_process_group()
 
 
