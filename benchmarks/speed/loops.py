@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -18,6 +19,7 @@ from lftl.neighbours.graph import nearest, neighbour_graph
 from lftl.preprocessing import Preprocessing
 from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
+from lftl.store.hdf5 import loaded
 from lftl.training.bank import AnchorBank
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs
@@ -73,6 +75,7 @@ def plain(checkpoint, pool, device, step_count, workers=WORKERS):
 def tuned(checkpoint, folder, device, step_count):
     """A step is the paper's: 64 labelled and 64 unlabelled images through all layers."""
     model, runtime, recipe = load_checkpoint(checkpoint).model, choose_runtime(device), Recipe()
+    model = replace(model, weights=loaded(model.weights))  # neither side's clock covers that
     network, rng, pools = runtime.place(restore(model)), np.random.default_rng(0), []
     decoded = seconds(lambda: pools.append(readable(open_pool(folder), model.preprocessing)))
     passed = seconds(lambda: pool_pass(model, pools[0], recipe, device))
@@ -113,7 +116,7 @@ def limits(checkpoint, device):
 def plain_decoding(pool):
     """Small batches, so that a few pictures still keep every worker busy."""
     batches = loader(pool, transforms.CenterCrop(224), batch=2)
-    return len(batches.dataset) / seconds(lambda: list(batches))
+    return len(batches.dataset) / seconds(lambda: [len(x) for x, _ in batches])
 
 
 def tuned_decoding(pool):

@@ -5,19 +5,21 @@ Each side runs in a process of its own, because lftl also tunes the allocator.
 
 from functools import partial
 
+import numpy as np
+
 from benchmarks.markdown import table
 from benchmarks.speed.bench import apart
 
 PHOTO, CLASSES = (400, 300), 12
-# The pool's size, and each backbone with its number of timed steps.
+# The pool's size, the number of runs, and each backbone with its number of timed steps.
 CASES = {
-    "cpu": (500, {"resnet18": 2, "resnet50": 1}),
-    "cuda": (55_000, {"resnet50": 60, "resnet101": 60}),
+    "cpu": (500, 3, {"resnet18": 2, "resnet50": 1}),
+    "cuda": (55_000, 1, {"resnet50": 60, "resnet101": 60}),
 }
 
 
 def pass_and_step(bench):
-    (count, backbones), rows = CASES[bench.device], []
+    (count, repeats, backbones), rows = CASES[bench.device], []
     pool = bench.made("pictures", count, *PHOTO, CLASSES)
 
     def measure(backbone, steps):
@@ -27,11 +29,17 @@ def pass_and_step(bench):
         return [*sides, apart("loops:limits", source, bench.device)]
 
     for backbone, steps in backbones.items():
-        plain, tuned, limit = bench.kept(backbone, partial(measure, backbone, steps))
+        runs = [
+            bench.kept(f"{backbone} {number}", partial(measure, backbone, steps))
+            for number in range(repeats)
+        ]
         for work in ("pass", "step"):
-            ours = [f"{rate:,.1f} ({rate / plain[work]:.1f}x)" for rate in tuned[work]]
-            share = f"{tuned[work][1] / limit[work]:.0%} of {limit['product'] / 1e12:.3g} TFLOP/s"
-            rows.append([f"{backbone} {work}", f"{plain[work]:,.1f}", *ours, share])
+            plain, *tuned, limit, product = np.median(
+                [[p[work], *t[work], top[work], top["product"]] for p, t, top in runs], axis=0
+            )
+            ours = [f"{rate:,.1f} ({rate / plain:.1f}x)" for rate in tuned]
+            share = f"{tuned[1] / limit:.0%} of {product / 1e12:.3g} TFLOP/s"
+            rows.append([f"{backbone} {work}", f"{plain:,.1f}", *ours, share])
     header = [
         "images/s",
         "plain",
