@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import unicodedata
 from dataclasses import fields
 from pathlib import Path
 
@@ -223,6 +224,23 @@ def test_lists(own_pool, line):
 
 def test_a_lone_folder_above_the_classes(own_pool):
     assert Truth(own_pool.parent).class_names() == ["bar", "cross", "disc"]
+
+
+@pytest.mark.parametrize(("listed", "on_disk"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_list_from_another_system_finds_accented_files(tmp_path, listed, on_disk):
+    (tmp_path / unicodedata.normalize(on_disk, "é.jpg")).touch()
+    (tmp_path / "list").write_text(unicodedata.normalize(listed, "é.jpg 0"), "utf-8")
+    assert len(open_pool(tmp_path / "list")) == 1
+
+
+@pytest.mark.parametrize("line", ["{},cat,train", "{}\tcat\t0.9", "{} 3 0.9"])
+def test_a_third_column_does_not_become_part_of_the_class(tmp_path, line):
+    (tmp_path / "a.jpg").touch()
+    (tmp_path / "list").write_text(line.format("a.jpg"))
+    with pytest.raises(LftlError, match="further columns"):
+        Truth(tmp_path / "list").class_names()
+    (tmp_path / "list").write_text("a.jpg tench, Tinca tinca")
+    assert Truth(tmp_path / "list").class_names() == ["tench, Tinca tinca"]
 
 
 def test_a_lists_bare_numbers_are_positions(tmp_path):

@@ -89,7 +89,10 @@ def _read_list(path: Path) -> Listing:
                 yield f"line {line}: {name} is listed again with another label"
 
     raise_first(f"{path} is not a list of images", problems())
-    return _under_one_root(_list_base(path, labels), labels) if labels else Listing(path.parent, {})
+    if not labels:
+        return Listing(path.parent, {})
+    base = _list_base(path, labels)
+    return _under_one_root(base, {_as_on_disk(base, name): label for name, label in labels.items()})
 
 
 def _list_rows(path: Path) -> Iterator[tuple[int, str, str]]:
@@ -112,12 +115,24 @@ def _list_rows(path: Path) -> Iterator[tuple[int, str, str]]:
 def _list_base(path: Path, names: Collection[str]) -> Path:
     """Paths start at the list's folder or, as in SHOT's lists, at the working directory."""
     for base in (path.parent.resolve(), Path.cwd()):
-        if any(os.access(os.path.join(base, name), os.F_OK) for name in names):  # noqa: PTH118
+        if any(_exists(base, _as_on_disk(base, name)) for name in names):
             return base
     raise LftlError(
         f"No image in {path} exists ({shortened(some_of(list(names), 2))}). "
         "Write each path in full, or relative to the list's folder."
     )
+
+
+def _as_on_disk(base: Path, name: str) -> str:
+    """A Mac writes an accent as two characters, and other systems as one."""
+    if name.isascii():
+        return name
+    forms = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+    return next((form for form in forms if _exists(base, form)), name)
+
+
+def _exists(base: Path, name: str) -> bool:
+    return os.access(os.path.join(base, name), os.F_OK)  # noqa: PTH118 (Paths are slow)
 
 
 def _under_one_root(base: Path, labels: dict[str, str | None]) -> Listing:

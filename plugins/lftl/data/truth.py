@@ -3,6 +3,7 @@
 Only source training, evaluation and the simulated labeller may import this.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from lftl.data.listing import list_images
 from lftl.data.names import Names
 from lftl.errors import LftlError, some_of
 from lftl.limits import raise_first
+
+_SEVERAL_CELLS = re.compile(r"\t|[,;|]\S|^\d+[,;| ]+[\d.]+\b")
 
 
 class Truth:
@@ -32,10 +35,16 @@ class Truth:
         self._labels = {name: label for name, label in entries.items() if label is not None}
         self._distinct = sorted(set(self._labels.values()))
         check_classes(location, self._distinct)
+        self._several_cells = is_list and all(map(_SEVERAL_CELLS.search, self._distinct))
         self._numbered = is_list and all(label.isdecimal() for label in self._distinct)
 
     def class_names(self) -> list[str]:
         """The classes for a new model. A list's numbers give the order, its folders the names."""
+        if self._several_cells:
+            raise LftlError(
+                f"{self._location} seems to have further columns, as in {self._distinct[0]!r}. "
+                "Remove them, or add a header that names the columns `path` and `label`."
+            )
         if not self._numbered:
             return self._distinct
         folders = self._folder_names()
