@@ -1,6 +1,8 @@
 """The command group, and how failures reach the user."""
 
+import atexit
 import errno
+import gc
 from typing import Any
 
 import click
@@ -51,6 +53,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="lftl")
 def main() -> None:
     """Pick the images worth labelling, and adapt a classifier to them round by round."""
+    atexit.register(gc.freeze)  # or Python spends a second on torch's objects as it exits
 
 
 for module in (

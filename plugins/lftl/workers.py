@@ -1,6 +1,7 @@
 """Spreading independent jobs over the processor's cores."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -8,6 +9,7 @@ _MOST = 32  # bounds memory when each decodes a very large picture
 _IDLE_SECONDS = 3  # so that none outlives a command that was killed
 
 
+@cache
 def worker_count() -> int:
     from joblib import cpu_count  # heeds affinity and a container's quota
 

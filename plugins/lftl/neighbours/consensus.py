@@ -1,5 +1,7 @@
 """What the model, the labels and the neighbours together believe about each image."""
 
+import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +9,12 @@ import numpy as np
 from lftl.arrays import Floats, Rows, softmax
 from lftl.neighbours.embedding import Embedding
 from lftl.neighbours.graph import neighbour_graph
+from lftl.workers import worker_count
 
 _LABEL_WEIGHT = 10.0  # a label counts as this many predictions
 _FROM_NEIGHBOURS = 0.85
 _SPREADING_STEPS = 20
+_CLASSES_AT_ONCE = 48
 _RIDGE = 3.0
 _SMALL_SHIFT, _TRUST = 0.15, 1.0
 _BALANCING = 0.85
@@ -68,9 +72,17 @@ class Consensus:
         return _sharpened(fitted.clip(min=1e-3))
 
     def _spread(self, start: Floats) -> Floats:
+        """Classes spread independently, and a few at a time stay in a core's cache."""
+        parts = np.array_split(start, math.ceil(start.shape[1] / _CLASSES_AT_ONCE), axis=1)
+        with ThreadPoolExecutor(worker_count()) as threads:
+            return np.hstack(list(threads.map(self._spread_part, parts)))
+
+    def _spread_part(self, start: Floats) -> Floats:
         beliefs, kept = start, (1 - _FROM_NEIGHBOURS) * start
         for _ in range(_SPREADING_STEPS):
-            beliefs = _FROM_NEIGHBOURS * (self._graph @ beliefs) + kept
+            beliefs = self._graph @ beliefs
+            beliefs *= _FROM_NEIGHBOURS
+            beliefs += kept
         return beliefs
 
 

@@ -116,13 +116,16 @@ class RowCache:
 
 
 def _shards_of(batches: Iterable[tuple[Digests, Array]]) -> Iterator[tuple[Digests, Array]]:
-    keys, rows, size = [], [], 0
+    """Copied into one buffer, because many small arrays kept during a pass fragment the heap."""
+    keys, rows, count = np.empty(0, np.uint64), np.empty(0), 0
     for batch_keys, batch_rows in batches:
-        keys.append(batch_keys)
-        rows.append(batch_rows)
-        size += batch_rows.nbytes
-        if size >= SHARD_BYTES // 2:
-            yield np.concatenate(keys), np.concatenate(rows)
-            keys, rows, size = [], [], 0
-    if size:
-        yield np.concatenate(keys), np.concatenate(rows)
+        if count + len(batch_keys) > len(keys):
+            if count:
+                yield keys[:count], rows[:count]
+            room, count = max(len(batch_keys), SHARD_BYTES // 2 // batch_rows[:1].nbytes), 0
+            keys = np.empty(room, np.uint64)
+            rows = np.empty((room, *batch_rows.shape[1:]), batch_rows.dtype)
+        at = slice(count, count := count + len(batch_keys))
+        keys[at], rows[at] = batch_keys, batch_rows
+    if count:
+        yield keys[:count], rows[:count]
