@@ -115,7 +115,7 @@ def peer(bench):
         paper = (
             ([5, 10], [93.5, 95.4], "the paper")
             if tasks == OFFICE
-            else ([2, 5], [64.2, 76.7], "the authors' code")
+            else ([2, 5], [67.1, 79.4], "the authors' code")
         )
         axes.plot(paper[0], paper[1], "k*", markersize=9, label=paper[2])
         axes.set(
