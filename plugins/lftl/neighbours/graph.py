@@ -10,7 +10,7 @@ from lftl.workers import in_parallel, worker_count
 _NEIGHBOURS = 7
 _BLOCK_VALUES = 1 << 22
 _MOST_FOR_EXACT = 10_000  # beyond this, an index is quicker than comparing all pairs
-_INDEX, _SEARCH_BREADTH = "HNSW16,SQfp16", 32
+_INDEX, _SEARCH_BREADTH, _REGIONS = "HNSW16,SQfp16", 32, 500
 
 
 def nearest(points: Floats, rows: Rows, count: int) -> tuple[Rows, Floats]:
@@ -29,7 +29,7 @@ def nearest(points: Floats, rows: Rows, count: int) -> tuple[Rows, Floats]:
 
 
 def nearly_nearest(points: Floats, count: int) -> tuple[Rows, Floats]:
-    """`nearest` for all rows, in about linear time. It finds some 97% of the true neighbours."""
+    """`nearest` for all rows, in about linear time. It finds over 90% of the true neighbours."""
 
     def search(rows: Rows) -> Rows:
         # In a process of its own, because faiss and torch each bring an OpenMP, which can clash.
@@ -52,7 +52,12 @@ def _search(points: Floats, count: int, threads: int) -> Rows:
     index = faiss.index_factory(points.shape[1], _INDEX, faiss.METRIC_INNER_PRODUCT)
     faiss.ParameterSpace().set_index_parameter(index, "efSearch", _SEARCH_BREADTH)
     index.add(points)
-    found, own = index.search(points, count + 1)[1], np.arange(len(points))[:, None]
+    # Searching region by region keeps the index's pages in the processor's cache.
+    regions = points[:: max(1, len(points) // _REGIONS)]
+    order = np.argsort(faiss.knn(points, regions, 1)[1].ravel())
+    found, own = np.empty((len(points), count + 1), np.intp), np.arange(len(points))[:, None]
+    for block in blocks(len(points), _BLOCK_VALUES // points.shape[1]):
+        found[order[block]] = index.search(points[order[block]], count + 1)[1]
     found = np.where(found < 0, own, found)  # among many copies, a search can come up short
     return np.take_along_axis(found, np.argsort(found == own, stable=True)[:, :count], axis=1)
 
