@@ -5,7 +5,6 @@ import pytest
 import torch
 from helpers import TINY, answers_for
 from test_models import scrambled
-from torch import nn
 
 from lftl import LftlError, rounds
 from lftl.data.pixels import Pixels
@@ -14,7 +13,7 @@ from lftl.models.records import restore
 from lftl.preprocessing import Preprocessing
 from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
-from lftl.training import graphs, vpa
+from lftl.training import vpa
 from lftl.training.bank import AnchorBank
 from lftl.training.inference import outputs_of, prepared
 from lftl.training.inputs import ImageInputs
@@ -85,17 +84,6 @@ def test_a_round(r1, settings):
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_replayed_steps_equal_launched_ones(r1, precision, monkeypatch):
-    settings = {"device": "cuda", "precision": precision, "frozen": 0, "steps": 24}
-    replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
-    replayed = rounds.adapt(r1, **settings)
-    assert len(replays) > 24
-    monkeypatch.setattr(vpa, "replayed", lambda step, *_: step)
-    assert distance(replayed.pool.logits, rounds.adapt(r1, **settings).pool.logits) < 1e-3
-
-
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_a_step_never_waits_for_the_device(r0, pool, precision):
     inputs, runtime = images(pool, "cuda", precision), choose_runtime("cuda", precision)
     network, rng = runtime.place(restore(load_checkpoint(r0).model)), np.random.default_rng(0)
@@ -110,18 +98,6 @@ def test_a_step_never_waits_for_the_device(r0, pool, precision):
         torch.cuda.set_sync_debug_mode("default")
     assert bank.features.is_cuda
     assert bank.features.any()
-
-
-def test_a_step_that_reads_the_device_is_not_recorded():
-    total, read = torch.zeros((), device="cuda"), []
-
-    def step(given):
-        read.append(total.add_(given["one"]).item())
-
-    run = graphs.replayed(step, nn.Identity(), choose_runtime("cuda"))
-    for _ in range(5):
-        run({"one": torch.ones((), device="cuda")})
-    assert read == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("precision", ["auto", "float16"])

@@ -3,7 +3,6 @@
 import copy
 import logging
 import operator
-from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -23,8 +22,8 @@ def frozen_copy(backbone: nn.Module, dtype: torch.dtype, device: torch.device) -
     for module in frozen.modules():
         if isinstance(module, nn.Conv2d | nn.Linear):
             module.to(dtype)
-    if isinstance(frozen, fx.GraphModule) and (kernel := _fused_kernel(dtype, device)):
-        _fuse_activations(frozen, kernel)
+    if isinstance(frozen, fx.GraphModule) and _has_fused_kernel(dtype, device):
+        _fuse_activations(frozen)
     return frozen
 
 
@@ -49,40 +48,12 @@ class _OneDnnConvolution(nn.Module):
         )
 
 
-class _CudnnConvolution(nn.Module):
-    """The same through cuDNN, which fuses only what ends in a ReLU."""
-
-    def __init__(self, convolution: nn.Conv2d, relu: bool) -> None:
-        super().__init__()
-        self._convolution, self._fused = convolution, relu and convolution.groups == 1
-        self._activation = nn.ReLU(inplace=True) if relu else nn.Identity()
-
-    def forward(self, inputs: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        c = self._convolution
-        if not self._fused:
-            return self._activation(c(inputs) if shortcut is None else c(inputs) + shortcut)
-        inputs = inputs.to(c.weight.dtype)
-        rest: tuple[Any, ...] = (c.bias, c.stride, c.padding, c.dilation, c.groups)
-        if shortcut is None:
-            return torch.cudnn_convolution_relu(inputs, c.weight, *rest)
-        return torch.cudnn_convolution_add_relu(
-            inputs, c.weight, shortcut.to(inputs.dtype), 1, *rest
-        )
-
-
-Kernel = type[_OneDnnConvolution | _CudnnConvolution]
-
-
-def _fused_kernel(dtype: torch.dtype, device: torch.device) -> Kernel | None:
-    if device.type == "cuda" and torch.version.cuda and dtype != torch.float32:
-        return _CudnnConvolution
+def _has_fused_kernel(dtype: torch.dtype, device: torch.device) -> bool:
     native = dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
-    if device.type == "cpu" and native and hasattr(torch.ops.mkldnn, "_convolution_pointwise"):
-        return _OneDnnConvolution
-    return None
+    return device.type == "cpu" and native and hasattr(torch.ops.mkldnn, "_convolution_pointwise")
 
 
-def _fuse_activations(module: fx.GraphModule, kernel: Kernel) -> None:
+def _fuse_activations(module: fx.GraphModule) -> None:
     def layer(node: fx.Node | None) -> nn.Module | None:
         return module.get_submodule(str(node.target)) if node and node.op == "call_module" else None
 
@@ -106,7 +77,7 @@ def _fuse_activations(module: fx.GraphModule, kernel: Kernel) -> None:
         relu = type(layer(after)) is nn.ReLU
         if after and relu:
             chain.append(after)
-        module.add_module(f"fused_{node.name}", kernel(convolution, relu))
+        module.add_module(f"fused_{node.name}", _OneDnnConvolution(convolution, relu))
         with graph.inserting_before(chain[-1]):
             chain[-1].replace_all_uses_with(graph.call_module(f"fused_{node.name}", arguments))
         for replaced in reversed(chain):

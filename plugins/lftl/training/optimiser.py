@@ -27,9 +27,8 @@ class Optimiser:
             (network.neck, lr),
             (network.classifier, lr),
         ]
-        on_cuda = runtime.device.type == "cuda"  # where a replayed step reads its rate from memory
         groups = [
-            {"params": trained, "lr": runtime.scalar(rate) if on_cuda else rate, "full_lr": rate}
+            {"params": trained, "lr": rate, "full_lr": rate}
             for part, rate in parts
             if (trained := [p for p in part.parameters() if p.requires_grad])
         ]
@@ -54,8 +53,7 @@ class Optimiser:
 
     def set_progress(self, progress: float) -> None:
         for group in self._sgd.param_groups:
-            rate = group["full_lr"] * decay(progress)
-            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+            group["lr"] = group["full_lr"] * decay(progress)
 
     def step(self, loss: Tensor) -> None:
         self._scaler.scale(loss).backward()

@@ -1,14 +1,13 @@
 """Supervised training of the source model."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from lftl import progress, ranks
@@ -27,7 +26,6 @@ from lftl.store.savepoints import Savepoint
 from lftl.training.activations import behind
 from lftl.training.batches import shuffled_batches
 from lftl.training.course import Task, work_through
-from lftl.training.graphs import replayed
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser
@@ -85,19 +83,8 @@ class _Training:
     def __post_init__(self) -> None:
         network, recipe, runtime = self.network, self.recipe, self.runtime
         rates = recipe.source_lr, recipe.source_backbone_lr_scale
-        optimiser, forward = (
-            Optimiser(network, *rates, recipe, runtime),
-            replicated(network, runtime),
-        )
-
-        def learn(given: Mapping[str, Tensor]) -> None:
-            ((_, logits),) = forward([given["inputs"]])
-            smoothing = recipe.label_smoothing
-            optimiser.step(
-                functional.cross_entropy(logits, given["classes"], label_smoothing=smoothing)
-            )
-
-        self._optimiser, self._learn = optimiser, replayed(learn, network, runtime)
+        self._optimiser = Optimiser(network, *rates, recipe, runtime)
+        self._forward = replicated(network, runtime)
         self._best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
         self._most_right = torch.tensor(0)
 
@@ -126,8 +113,9 @@ class _Training:
             yield partial(self._keep_if_best, epoch, validation)
 
     def _step(self, rows: Rows, rng: np.random.Generator) -> None:
-        classes = self.runtime.tensor(self.targets[rows])
-        self._learn({"inputs": self.inputs.batch(rows, rng), "classes": classes})
+        classes, smoothing = self.runtime.tensor(self.targets[rows]), self.recipe.label_smoothing
+        ((_, logits),) = self._forward([self.inputs.batch(rows, rng)])
+        self._optimiser.step(functional.cross_entropy(logits, classes, label_smoothing=smoothing))
 
     def _keep_if_best(self, epoch: int, validation: Rows, _: np.random.Generator) -> None:
         share_statistics(self.network)

@@ -19,7 +19,6 @@ from lftl.training import losses
 from lftl.training.bank import AnchorBank
 from lftl.training.batches import endless_batches, epoch_lengths, shuffled_batches
 from lftl.training.course import Task, work_through
-from lftl.training.graphs import replayed
 from lftl.training.inference import infer, outputs_of
 from lftl.training.inputs import Inputs
 from lftl.training.objective import Objective
@@ -60,10 +59,8 @@ class VpaRound:
         network.classifier.requires_grad_(not recipe.freeze_classifier)
         self._unlabelled = np.setdiff1d(np.arange(len(self.labelled.inputs)), self.labelled.rows)
         self._beliefs = tuple(runtime.tensor(part).clone() for part in self.beliefs or ())
-        optimiser = Optimiser(network, recipe.lr, recipe.backbone_lr_scale, recipe, runtime)
-        objective = Objective(replicated(network, runtime), self.bank, recipe, self._beliefs)
-        self._learn = replayed(lambda given: optimiser.step(objective(given)), network, runtime)
-        self._optimiser = optimiser
+        self._optimiser = Optimiser(network, recipe.lr, recipe.backbone_lr_scale, recipe, runtime)
+        self._objective = Objective(replicated(network, runtime), self.bank, recipe, self._beliefs)
 
     def train(self, rng: np.random.Generator, savepoint: Savepoint | None = None) -> None:
         for examples in filter(None, (self.labelled, self.source)):
@@ -88,6 +85,9 @@ class VpaRound:
             given["source"] = self.source.inputs.batch(self.source.rows[at], rng)
             given["source_classes"] = tensor(self.source.classes[at])
         self._learn(given)
+
+    def _learn(self, given: dict[str, Tensor]) -> None:
+        self._optimiser.step(self._objective(given))
 
     def _tasks(
         self, lengths: list[int], rng: np.random.Generator, advance: progress.Advance
