@@ -22,11 +22,10 @@ ROWS = np.arange(60)
 
 
 def test_steps_stay_on_the_device_and_never_read_it(r0, pool, monkeypatch):
-    """Meta tensors hold no values: reading one raises, and so does mixing it with the host's."""
+    """Meta tensors hold no values: reading one raises, and so does arithmetic with the host's."""
     runtime, model = Runtime(torch.device("meta"), torch.float32), load_checkpoint(r0).model
     losses, network = [], runtime.place(restore(model))
-    monkeypatch.setattr(Runtime, "autocast", lambda _: torch.enable_grad())  # meta has none
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # meta has none
     monkeypatch.setattr(Optimiser, "step", lambda _, loss: losses.append(loss))
     inputs = ImageInputs(Pixels(open_pool(pool), model.preprocessing), runtime, distortion=1)
     examples, rng = Examples(inputs, ROWS[:6], ROWS[:6] % 3), np.random.default_rng(0)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from lftl.arrays import Floats, Rows, blocks, digest
+from lftl.arrays import Floats, Rows, blocks, digest, row_blocks
 from lftl.store.cache import RowCache
 from lftl.workers import in_parallel, worker_count
 
@@ -29,7 +29,7 @@ def nearest(points: Floats, rows: Rows, count: int) -> tuple[Rows, Floats]:
 
 
 def nearly_nearest(points: Floats, count: int) -> tuple[Rows, Floats]:
-    """`nearest` for all rows, in about linear time. It finds over 90% of the true neighbours."""
+    """`nearest` for all rows, from an index. It finds over 90% of the true neighbours."""
 
     def search(rows: Rows) -> Rows:
         # In a process of its own, because faiss and torch each bring an OpenMP, which can clash.
@@ -56,7 +56,7 @@ def _search(points: Floats, count: int, threads: int) -> Rows:
     regions = points[:: max(1, len(points) // _REGIONS)]
     order = np.argsort(faiss.knn(points, regions, 1)[1].ravel())
     found, own = np.empty((len(points), count + 1), np.intp), np.arange(len(points))[:, None]
-    for block in blocks(len(points), _BLOCK_VALUES // points.shape[1]):
+    for block in row_blocks(points):
         found[order[block]] = index.search(points[order[block]], count + 1)[1]
     found = np.where(found < 0, own, found)  # among many copies, a search can come up short
     return np.take_along_axis(found, np.argsort(found == own, stable=True)[:, :count], axis=1)

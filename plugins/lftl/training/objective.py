@@ -12,7 +12,7 @@ from lftl.settings import Recipe
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
 
-_BATCHES = ("unlabelled", "labelled", "source", "mixed")
+_BATCHES = ("unlabelled", "labelled", "source")
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ class Objective:
 
     - `labelled` inputs, their `classes`, and which `anchors` they are;
     - `unlabelled` inputs and their pool `rows`;
-    - `source` inputs and their `source_classes`;
-    - `mixed` inputs, the `own_classes` and `other_classes` in them, and the own `shares`.
+    - `source` inputs and their `source_classes`.
     """
 
     forward: nn.Module  # from a list of batches to the (features, logits) of each
@@ -42,13 +41,15 @@ class Objective:
             terms.append(self.recipe.beta_source * loss)
         if "unlabelled" in outputs:
             terms += self._unlabelled_terms(given["rows"], *outputs["unlabelled"])
-        if "mixed" in outputs:
-            own, other = (
-                functional.cross_entropy(outputs["mixed"][1], given[classes], reduction="none")
-                for classes in ("own_classes", "other_classes")
-            )
-            terms.append(losses.mix(own, other, given["shares"]).mean())
         return torch.stack(terms).sum()
+
+    def mixup(self, mixed: Tensor, own: Tensor, other: Tensor, shares: Tensor) -> Tensor:
+        """For inputs that hold these `shares` of their `own` class, and the rest of the `other`."""
+        ((_, logits),) = self.forward([mixed])
+        first, second = (
+            functional.cross_entropy(logits, classes, reduction="none") for classes in (own, other)
+        )
+        return losses.mix(first, second, shares).mean()
 
     def _outputs(self, batches: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
         if not self.recipe.joint_batches or len(batches) == 1:

@@ -42,7 +42,7 @@ class Optimiser:
             fused=True,
         )
         self._scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
-        self._loss_sum = runtime.scalar(0)
+        self._loss_sum = torch.zeros((), dtype=torch.float32, device=runtime.device)
         self.state: dict[str, Tensor] = {"loss": self._loss_sum, **network.state_dict()}
         for name, parameter in network.named_parameters():
             if parameter.requires_grad:

@@ -35,9 +35,6 @@ class Runtime:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def scalar(self, value: float) -> Tensor:
-        return torch.full((), value, dtype=torch.float32, device=self.device)
-
     def staging(self, *shape: int) -> Tensor:
         """Host bytes that `tensor` can send without another copy."""
         return torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")

@@ -84,9 +84,6 @@ class VpaRound:
         if self.source and len(at := share_of(source)):
             given["source"] = self.source.inputs.batch(self.source.rows[at], rng)
             given["source_classes"] = tensor(self.source.classes[at])
-        self._learn(given)
-
-    def _learn(self, given: dict[str, Tensor]) -> None:
         self._optimiser.step(self._objective(given))
 
     def _tasks(
@@ -143,11 +140,6 @@ class VpaRound:
         draws = rng.beta(alpha, alpha, len(own))
         shares = tensor(np.maximum(draws, 1 - draws).astype(np.float32))
         first, second = (examples.inputs.batch(examples.rows[side], rng) for side in (own, other))
-        self._learn(
-            {
-                "mixed": losses.mix(first, second, shares),
-                "own_classes": tensor(examples.classes[own]),
-                "other_classes": tensor(examples.classes[other]),
-                "shares": shares,
-            }
-        )
+        own_classes, other_classes = tensor(examples.classes[own]), tensor(examples.classes[other])
+        mixed = losses.mix(first, second, shares)
+        self._optimiser.step(self._objective.mixup(mixed, own_classes, other_classes, shares))
