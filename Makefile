@@ -21,5 +21,5 @@ wheel-check: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev,onnx,transformers]'
+	$(BIN)/pip install --quiet --editable '.[dev,onnx]'
 	touch $@

@@ -20,6 +20,7 @@ from lftl_cli.terminal import say
 @options.out
 @options.recipe
 @options.with_settings(strategy=options.strategy, guide=options.guide, seed=options.seed)
+@options.describe
 @options.device
 @options.force
 def command(
@@ -30,6 +31,7 @@ def command(
     out: Path,
     recipe: str | None,
     settings: dict[str, Any],
+    describe: Path | None,
     device: str,
     force: bool,
 ) -> None:
@@ -44,6 +46,7 @@ def command(
         labels + more_labels,
         out,
         pool=pool,
+        describe=describe,
         recipe=recipe,
         device=device,
         force=force,

@@ -28,6 +28,9 @@ strategy = click.option(
 guide = click.option(
     "--guide", metavar="NAME|FOLDER|none", help="A frozen model that informs picking and training."
 )
+describe = click.option(
+    "--describe", type=PATH, help="A CSV of class and description: phrases for the guide."
+)
 device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 

@@ -31,6 +31,7 @@ def _listed(_context: click.Context, _option: click.Parameter, values: Sequence[
     rounds=click.option("--rounds", type=int, help="Default: the recipe's."),
     guide=options.guide,
 )
+@options.describe
 @options.device
 @options.as_json
 def command(
@@ -41,6 +42,7 @@ def command(
     strategies: list[str],
     seeds: list[str],
     settings: dict[str, Any],
+    describe: Path | None,
     device: str,
     as_json: bool,
 ) -> None:
@@ -59,6 +61,7 @@ def command(
             recipes=recipes,
             strategies=strategies,
             seeds=seeds,
+            describe=describe,
             device=device,
             **settings,
         )
@@ -68,7 +71,9 @@ def command(
         key: given[0] for key, given in (("strategy", strategies), ("seed", seeds)) if given
     }
     recipe = recipes[0] if recipes else None
-    entries = follow(simulate(cur, pool, out, recipe=recipe, device=device, **settings))
+    entries = follow(
+        simulate(cur, pool, out, describe=describe, recipe=recipe, device=device, **settings)
+    )
     if as_json:
         print_json({"rounds": entries})
     else:

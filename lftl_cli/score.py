@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 @options.force
 @options.recipe
 @options.with_settings(strategy=options.strategy, guide=options.guide, seed=options.seed)
+@options.describe
 @options.device
 def command(
     cur: Path,
@@ -41,6 +42,7 @@ def command(
     force: bool,
     recipe: str | None,
     settings: dict[str, Any],
+    describe: Path | None,
     device: str,
 ) -> None:
     """Print the images to label next, as CSV.
@@ -62,6 +64,7 @@ def command(
         pool=pool,
         budget=budget,
         audit=audit,
+        describe=describe,
         recipe=recipe,
         device=device,
         **settings,

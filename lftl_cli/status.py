@@ -35,11 +35,11 @@ def command(checkpoint: Path, as_json: bool) -> None:
         )
         print_table(
             ("round", "labels", "predictions changed", "trained", "seconds"),
-            (
-                (e.round, e.labels, e.changed, "backbone" if e.deep else "head", f"{e.seconds:.0f}")
-                for e in status.history
-            ),
+            ((e.round, e.labels, e.changed, e.trained, f"{e.seconds:.0f}") for e in status.history),
         )
+        if trust := status.history[-1].trust if status.history else None:
+            weights = ", ".join(f"{voice} {weight:.2f}" for voice, weight in trust.items())
+            click.echo(f"\nThe teacher's trust: {weights}.")
         click.echo()
         print_table(("class", "labels"), status.labels_by_class.items())
         click.echo()

@@ -7,6 +7,7 @@ import numpy as np
 from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
+from lftl.arrays import unit_rows
 from lftl.store.hdf5 import loaded
 from lftl_cli.main import main
 
@@ -92,3 +93,9 @@ def fill_in(text, path):
 def same_weights(first, second):
     a, b = loaded(first.model.weights), loaded(second.model.weights)
     return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)
+
+
+def clusters(sizes, seed=0):
+    classes = np.repeat(np.arange(len(sizes)), sizes)
+    noise = np.random.default_rng(seed).normal(0, 0.1, (len(classes), 16))
+    return unit_rows(np.float32(np.eye(16)[classes] + noise)), classes

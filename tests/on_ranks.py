@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from lftl import ranks, rounds
-from lftl.training import adaptation
+from lftl.training import adaptation, trainer
 from lftl.training.inputs import ImageInputs
 
 source_images, pool, r0, out = map(Path, sys.argv[1:5])
 tiny, seen = json.loads(sys.argv[5]), {"passed": 0}
 record, batch = adaptation.record, ImageInputs.batch
-AnchorBank, banks = adaptation.AnchorBank, []
+AnchorBank, banks = trainer.AnchorBank, []
 
 
 def noted_batch(inputs, rows, rng=None):
@@ -25,6 +25,7 @@ def noted_batch(inputs, rows, rng=None):
 
 def noted_record(*arguments):
     model = record(*arguments)
+    seen.setdefault("taught", model.id)
     seen.update(model=model.id, bank=banks[-1].features.cpu().numpy())
     return model
 
@@ -38,7 +39,7 @@ def count_rows(model, images):
         return images.flatten(1)
 
     runtime = choose_runtime()
-    inputs = ImageInputs(adaptation.Pixels(images, model.preprocessing), runtime)
+    inputs = ImageInputs(trainer.Pixels(images, model.preprocessing), runtime)
     inputs.pass_batch_size = 2
     whole = inputs.batch(rows := np.arange(len(images))).flatten(1).float().cpu()
     assert np.array_equal(outputs_of(forward, inputs, rows, runtime), whole)
@@ -50,11 +51,12 @@ def work():
     )
     ranks.everywhere(count_rows, rounds.open_checkpoint(r0).model, rounds.open_pool(pool))
     labels = {name: name.split("/")[0] for name in rounds.score(r0, pool=pool, budget=12).images}
-    deep = {"frozen": 0, "steps": 12, "pseudo_labels": "propagation", "head_epochs": 1}
-    rounds.adapt(r0, labels, out / "r1", pool=pool, **deep)
+    taught = {"recipe": "default", "guide": "none", "depth": "backbone", "steps": 6}
+    rounds.adapt(r0, labels, out / "taught", pool=pool, **taught)
+    rounds.adapt(r0, labels, out / "r1", pool=pool, frozen=0, steps=12)
 
 
-adaptation.AnchorBank = lambda *arguments: banks.append(AnchorBank(*arguments)) or banks[-1]
+trainer.AnchorBank = lambda *arguments: banks.append(AnchorBank(*arguments)) or banks[-1]
 adaptation.record, ImageInputs.batch = noted_record, noted_batch
 ranks.lead(work)
 np.savez(out / f"rank{os.environ['RANK']}.npz", **seen)

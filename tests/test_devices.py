@@ -8,7 +8,6 @@ from lftl import rounds
 from lftl.data.pixels import Pixels
 from lftl.data.pool import open_pool
 from lftl.models.records import restore
-from lftl.neighbours.consensus import Beliefs
 from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
@@ -29,9 +28,9 @@ def test_steps_stay_on_the_device_and_never_read_it(r0, pool, monkeypatch):
     monkeypatch.setattr(Optimiser, "step", lambda _, loss: losses.append(loss))
     inputs = ImageInputs(Pixels(open_pool(pool), model.preprocessing), runtime, distortion=1)
     examples, rng = Examples(inputs, ROWS[:6], ROWS[:6] % 3), np.random.default_rng(0)
-    beliefs = Beliefs(np.full((60, 3), 1 / 3, np.float32), np.full(3, 1 / 3, np.float32))
+    targets = np.full((60, 3), 1 / 3, np.float32)
     bank = AnchorBank(torch.zeros(6, 16, device="meta"), 0.9)
-    round_ = VpaRound(network, examples, bank, Recipe(), runtime, examples, beliefs=beliefs)
+    round_ = VpaRound(network, examples, bank, Recipe(), runtime, examples, targets)
     round_.step(ROWS[:6], ROWS[6:20], ROWS[:4], rng)
     round_._mixup_step(ROWS[:3], ROWS[3:6], rng)
     torch.stack(losses).sum().backward()

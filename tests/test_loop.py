@@ -139,9 +139,8 @@ def test_tiny_batches_do_not_crash_batch_norm(r0, pool, tmp_path, recipe, images
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
 def test_every_recipe_runs_a_round(r1, source_images, recipe):
-    adapted = rounds.adapt(
-        r1, recipe=recipe, epochs=1, steps=2, source_data=source_images, guide="none"
-    )
+    options = {"epochs": 1, "steps": 2, "source_data": source_images, "guide": "none"}
+    adapted = rounds.adapt(r1, recipe=recipe, depth="backbone", **options)
     assert not same_weights(adapted, load_checkpoint(r1))
 
 

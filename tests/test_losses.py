@@ -14,8 +14,8 @@ from lftl.settings import Recipe
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
 from lftl.training.batches import epoch_lengths
+from lftl.training.centroids import centroid_targets
 from lftl.training.optimiser import decay
-from lftl.training.pseudo_labels import centroid_beliefs
 from lftl.training.runtime import choose_runtime
 from lftl.training.vpa import Examples, VpaRound
 
@@ -36,13 +36,6 @@ def test_diverse_entropy():
     p = softmax(LOGITS, axis=1)
     expected = entropy(p, axis=1).mean() - entropy(p.mean(axis=0))
     assert losses.diverse_entropy(tensor(LOGITS)).item() == pytest.approx(expected, abs=1e-6)
-
-
-def test_prior_entropy():
-    p, prior = softmax(LOGITS, axis=1), np.array([0.5, 0.2, 0.1, 0.1, 0.1])
-    expected = entropy(p, axis=1).mean() + entropy(p.mean(axis=0), prior)
-    actual = losses.prior_entropy(tensor(LOGITS), tensor(prior)).item()
-    assert actual == pytest.approx(expected, abs=1e-6)
 
 
 def test_persistence():
@@ -129,4 +122,4 @@ def test_schedules():
 def test_centroids_overrule_a_lone_wrong_prediction():
     features = np.float32([[5, 0]] * 4 + [[0, 5]] * 4)
     logits = np.float32([[3, 0, -9]] * 3 + [[0, 3, -9]] * 5)
-    assert centroid_beliefs(features, logits).targets.argmax(axis=1).tolist() == [0] * 4 + [1] * 4
+    assert centroid_targets(features, logits).argmax(axis=1).tolist() == [0] * 4 + [1] * 4

@@ -36,6 +36,7 @@ def test_training_keeps_the_ranks_equal_and_is_as_accurate(source_images, pool, 
     python(*TORCHRUN, script, source_images, pool, r0, tmp_path, json.dumps(TINY))
     first, second = (np.load(tmp_path / f"rank{rank}.npz") for rank in range(2))
     assert first["model"] == second["model"]
+    assert first["taught"] == second["taught"] == load_checkpoint(tmp_path / "taught").model.id
     assert np.array_equal(first["bank"], second["bank"])
     assert first["passed"] == second["passed"] == 30
     assert not np.array_equal(first["trained_on"], second["trained_on"])

@@ -46,16 +46,16 @@ def test_train_source(steps_of, source_images, cold_cache):
     assert not list(cold_cache.glob("progress*"))
 
 
-@pytest.mark.parametrize(("until", "saved"), [(3, 3), (9, 9), (14, 12)])
-def test_adapt(steps_of, r1, until, saved):
+@pytest.mark.parametrize(("recipe", "until"), [("shot", 3), ("shot", 9), ("default", 4)])
+def test_adapt(steps_of, r1, recipe, until):
     def adapt():
-        deep = {"frozen": 0, "steps": 6, "labelled_batch_size": 8, "distortion": 1}
-        return rounds.adapt(r1, **deep, pseudo_labels="propagation", head_epochs=1)
+        deep = {"depth": "backbone", "steps": 6, "epochs": 2, "mixup_alpha": 0.75, "distortion": 1}
+        return rounds.adapt(r1, recipe=recipe, guide="none", labelled_batch_size=8, **deep)
 
     unbroken, steps = steps_of(adapt)
     steps_of(adapt, until)
     resumed, rest = steps_of(adapt)
-    assert (resumed.model.id, rest) == (unbroken.model.id, steps - saved)
+    assert (resumed.model.id, rest) == (unbroken.model.id, steps - until)
     assert np.array_equal(resumed.anchors.features, unbroken.anchors.features)
 
 

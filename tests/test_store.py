@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -9,11 +10,18 @@ import pytest
 from helpers import CLASSES, answers_for, ok, python, refused, same_weights
 
 from lftl import LftlError, rounds
+from lftl.data.pool import open_pool
+from lftl.outputs import outputs_on
+from lftl.recipe_files import load_recipe
+from lftl.settings import Recipe
 from lftl.store.atomic import atomic_path
 from lftl.store.cache import RowCache
 from lftl.store.cache_folder import cached_files
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
-from lftl.store.hdf5 import write_json
+from lftl.store.hdf5 import loaded, write_json
+from lftl.store.migrations import migrated_settings
+
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
@@ -23,7 +31,7 @@ def copy(r2, tmp_path):
 
 def test_plain_h5py_reads_a_checkpoint(r2):
     with h5py.File(r2) as file:
-        assert file.attrs["lftl_format"] == 1
+        assert file.attrs["lftl_format"] == 2
         assert [name.decode() for name in file["classes"]] == CLASSES
         assert set(file["anchors/ids"]) < set(file["pool/ids"])
         assert file["anchors/features"].shape == (10, 16)
@@ -136,7 +144,7 @@ def test_clearing_the_cache_spares_other_files(cold_cache):
 
 
 def test_a_checkpoint_of_format_1_opens_and_continues():
-    folder = Path(__file__).parent / "fixtures" / "format_1"
+    folder = FIXTURES / "format_1"
     checkpoint = load_checkpoint(folder / "ckpt_r1")
     assert (checkpoint.round, len(checkpoint.labels.ids), len(checkpoint.anchors.ids)) == (1, 5, 3)
     batch = rounds.score(checkpoint, pool=folder / "pool", budget=2)
@@ -201,3 +209,40 @@ def test_stored_rows_are_read_in_any_order(r2, monkeypatch):
     features = load_checkpoint(r2).pool.features
     for rows in (np.arange(0), np.array([59, 3, 3, 0, 17])):
         assert np.array_equal(features.take(rows), features.read()[rows])
+
+
+def test_format_1_opens_whole_and_goes_on_with_todays_default():
+    path, pool = FIXTURES / "format_1" / "ckpt_r1", FIXTURES / "format_1" / "pool"
+    checkpoint = load_checkpoint(path)
+    with h5py.File(path) as file:
+        weights, stored = loaded(checkpoint.model.weights), json.loads(file["recipe"][0])
+        assert all(np.array_equal(weights[name], file["weights"][name]) for name in file["weights"])
+        assert np.array_equal(checkpoint.anchors.features, file["anchors/features"])
+        assert np.array_equal(checkpoint.labels.classes, file["labels/classes"])
+        fresh = outputs_on(replace(checkpoint, pool=None), open_pool(pool), Recipe(), "cpu")
+        assert np.allclose(fresh.logits, file["pool/logits"], atol=0.1)
+    own = ("backbone", "backbone_weights", "bottleneck", "resize", "crop", "guide", "guide_size")
+    own += ("epochs", "mixup_alpha", *(key for key in stored if key.startswith("source_")))
+    assert checkpoint.recipe == load_recipe("default", {key: stored[key] for key in own})
+
+
+def test_format_1_keeps_a_papers_recipe_and_a_chosen_guide():
+    with h5py.File(FIXTURES / "format_1" / "ckpt_r1") as file:
+        stored = json.loads(file["recipe"][0])
+
+    def migrated(**changes):
+        return Recipe().updated(migrated_settings(stored | changes, 1))
+
+    paper = migrated(pseudo_labels="none")
+    assert (paper.optimiser, paper.lr, paper.beta_vpa, paper.warm_up_epochs) == ("sgd", 0.01, 1, 0)
+    assert migrated(guide="vit_small_patch14_dinov2.lvd142m").guide == load_recipe("default").guide
+    assert migrated(guide="my/guide").guide == "my/guide"
+
+
+def test_a_checkpoint_of_format_2_opens_and_continues():
+    checkpoint = load_checkpoint(FIXTURES / "format_2" / "ckpt_r2")
+    assert checkpoint.descriptions == {"disc": "a filled circle"}
+    assert checkpoint.history[-1].trust.keys() == {"consensus", "model", "renormalised"}
+    adapted = rounds.adapt(checkpoint, pool=FIXTURES / "format_1" / "pool")
+    assert (adapted.round, adapted.descriptions) == (3, checkpoint.descriptions)
+    assert np.array_equal(loaded(adapted.pool.source_logits), loaded(checkpoint.pool.source_logits))

@@ -1,4 +1,4 @@
-"""The default recipe's accuracy, time and harmlessness. Run it again to resume.
+"""Accuracy on the paper's kind of data, for comparing with it. Run it again to resume.
 
 python -m benchmarks.label_efficiency DATA runs/bench [PART ...]
 
@@ -6,19 +6,14 @@ DATA holds office31/{amazon,dslr,webcam} and pacs/{photo,sketch,sketch-test}, as
 """
 
 import argparse
-import warnings
 from pathlib import Path
 
-from benchmarks.label_efficiency import accuracy, harm
+from benchmarks.label_efficiency import accuracy
 from benchmarks.label_efficiency.bench import Bench
 
 PARTS = {
     "office": accuracy.office,
     "sketch": accuracy.sketch,
-    "time": accuracy.office_time,
-    "harm": harm.no_harm,
-    "peer": accuracy.peer,
-    "ablation": accuracy.ablation,
     "paper": accuracy.paper_recipes,
 }
 
@@ -28,7 +23,6 @@ parser.add_argument("out", type=Path)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
 parser.add_argument("--seeds", type=int, default=3)
 arguments = parser.parse_args()
-warnings.filterwarnings("ignore", module="sklearn")
 arguments.out.mkdir(parents=True, exist_ok=True)
 bench = Bench(arguments.data.resolve(), arguments.out.resolve(), arguments.seeds)
 for part in [PARTS[name] for name in arguments.parts or PARTS]:

@@ -59,7 +59,7 @@ def weights(path, classes):
 
 
 def guide(folder):
-    save_for_hf(timm.create_model(load_recipe("default").guide), folder, safe_serialization=True)
+    save_for_hf(timm.create_model("vit_small_patch14_dinov2"), folder, safe_serialization=True)
 
 
 def embedding(count, classes, width, seed):
@@ -89,7 +89,6 @@ def adapted(path, count, classes):
         logits=now,
         parent_logits=before,
         past_predictions=before.argmax(axis=1).astype(np.int32)[:, None],
-        source_margins=np.ones(count, np.float32),
         embedding=embedding(count, classes, 128, 1),
         guide=embedding(count, classes, 128, 2),
         consensus=softmax(agreed),

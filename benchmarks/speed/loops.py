@@ -15,11 +15,11 @@ from benchmarks.speed.generated import embedding
 from lftl.data.pixels import Pixels, readable
 from lftl.data.pool import open_pool
 from lftl.models.records import restore
-from lftl.neighbours.graph import nearest, neighbour_graph
 from lftl.preprocessing import Preprocessing
 from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
+from lftl.teacher.graph import nearest, neighbour_graph
 from lftl.training.bank import AnchorBank
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs
@@ -127,5 +127,5 @@ def tuned_decoding(pool):
 def graph(count):
     """Seconds for the neighbour graph, and the share of true neighbours that it holds."""
     points, built, rows = embedding(count, 65, 256, 0), [], np.arange(300)
-    taken = seconds(lambda: built.append(neighbour_graph(points)))
+    taken = seconds(lambda: built.append(neighbour_graph(points, Recipe())))
     return taken, (built[0][rows.repeat(7), nearest(points, rows, 7)[0].ravel()] > 0).mean()

@@ -14,13 +14,12 @@ from lftl.data.answers import Answers, LabelSource, read_answers
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.labelling import locate, training_labels, with_answers
-from lftl.likeness import embedding_on
-from lftl.neighbours.consensus import SourceVotes
-from lftl.outputs import outputs_on, predictions_by_round, without_unreadable
-from lftl.sampling.cas import top_two_gap
+from lftl.loop.teacher_inputs import pseudo_labels, with_opinions
+from lftl.outputs import outputs_on, pool_of, predictions_by_round, without_unreadable
 from lftl.settings import Recipe
-from lftl.store.checkpoint import Anchors, Checkpoint, Round
+from lftl.store.checkpoint import Anchors, Checkpoint, Model, PoolOutputs, Round
 from lftl.store.hdf5 import loaded
+from lftl.training.round_data import AdaptationState, Guidance, RoundData
 
 
 def adapt_round(
@@ -40,30 +39,26 @@ def adapt_round(
     if not len(rows) and not recipe.learns_without_labels:
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
 
-    # After the quick checks, because it loads torch.
-    from lftl.training.adaptation import Lesson, Standing, adapt_model
+    before, verdict, guidance = outputs_on(parent, pool, recipe, device), None, None
+    if recipe.has_teacher:
+        before = with_opinions(parent, before, recipe, device)
+        verdict = pseudo_labels(before, labels, recipe)
+        guidance = _guidance(parent, before, verdict.probabilities)
 
-    before = outputs_on(parent, pool, recipe, device)
-    past, propagates = predictions_by_round(before), recipe.pseudo_labels == "propagation"
-    start = Standing(
+    # After the quick checks, because it loads torch.
+    from lftl.training.adaptation import adapt_model
+
+    start = AdaptationState(
         features=loaded(before.features),
         logits=loaded(before.logits),
         bank=_bank(parent, pool, rows),
-        embedding=embedding_on(parent, before, recipe, device) if propagates else None,
-        deep=any(entry.deep for entry in parent.history),
+        deep=parent.deep,
     )
-    fresh = ~np.isin(rows, training_labels(parent.labels, pool)[0])
-    margins = (
-        top_two_gap(start.logits)
-        if before.source_margins is None
-        else loaded(before.source_margins)
-    )
-    lesson = Lesson(
-        number, pool, rows, classes, fresh, SourceVotes(past[:, 0], margins), source_images
-    )
+    data = RoundData(number, pool, rows, classes, guidance, source_images)
     model, end = ranks.everywhere(
-        adapt_model, parent.model, start, lesson, recipe, device, savepoints
+        adapt_model, parent.model, start, data, recipe, device, savepoints
     )
+    past = predictions_by_round(before)
     entry = Round(
         round=number,
         parent=parent.model.id,
@@ -72,25 +67,54 @@ def adapt_round(
         changed=int((end.logits.argmax(axis=1) != past[:, -1]).sum()),
         deep=end.deep,
         seconds=time.perf_counter() - started,
+        steps=end.steps,
+        shortfall=end.shortfall,
+        fell_back=end.fell_back,
+        trust=verdict.trust if verdict else {},
     )
-    after = replace(
-        before,
-        features=end.features,
-        logits=end.logits,
-        parent_logits=start.logits,
-        past_predictions=past,
-        source_margins=margins,
-        embedding=end.embedding.own if end.embedding else None,
-        guide=end.embedding.guide if end.embedding else None,
-        consensus=end.consensus,
-    )
+    after = PoolOutputs(**vars(pool_of(before)), features=end.features, logits=end.logits)
+    if verdict:
+        after = _with_verdict(before, end, verdict.probabilities)
     return Checkpoint(
         model=model,
         recipe=recipe,
-        pool=after,
+        pool=replace(after, parent_logits=start.logits, past_predictions=past),
         labels=labels,
         anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], end.bank),
         history=[*parent.history, entry],
+        descriptions=parent.descriptions,
+        base_classifier=_next_base(guidance, model, end),
+    )
+
+
+def _guidance(parent: Checkpoint, outputs: PoolOutputs, targets: Floats) -> Guidance:
+    """What the parent learnt on another pool is not the teacher's to undo, so that starts anew."""
+    assert outputs.source_logits is not None
+    source = loaded(outputs.source_logits)
+    taught = source.argmax(axis=1) if outputs.taught is None else loaded(outputs.taught)
+    if outputs.held_out_logits is None or parent.base_classifier is None:
+        return Guidance(targets, loaded(parent.model.classifier), None, source, taught)
+    base, held_out = loaded(parent.base_classifier), loaded(outputs.held_out_logits)
+    return Guidance(targets, base, held_out, source, taught)
+
+
+def _next_base(guidance: Guidance | None, model: Model, end: AdaptationState) -> Floats | None:
+    """A trained backbone goes with the classifier that it was trained with."""
+    if guidance is None:
+        return None
+    return guidance.base_classifier if end.embedding is None else loaded(model.classifier)
+
+
+def _with_verdict(before: PoolOutputs, end: AdaptationState, targets: Floats) -> PoolOutputs:
+    """The new model's outputs, with what the next round's teacher and picks need."""
+    return replace(
+        before,
+        features=end.features,
+        logits=end.logits,
+        held_out_logits=end.held_out_logits,
+        embedding=before.embedding if end.embedding is None else end.embedding,
+        taught=targets.argmax(axis=1) if end.steps else before.taught,
+        consensus=targets,
     )
 
 

@@ -40,7 +40,7 @@ def known_images(checkpoint: Checkpoint, pool: Pool) -> dict[str, Ticket]:
 
 
 def _notes(checkpoint: Checkpoint, root: Path) -> RowCache:
-    return RowCache("asked", checkpoint.model.id, str(root))
+    return RowCache("asked", checkpoint.model.id, checkpoint.round, str(root))
 
 
 def _keys(ids: Sequence[str]) -> Digests:

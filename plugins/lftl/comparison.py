@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lftl import rounds
+from lftl.data.descriptions import DescriptionSource
 from lftl.errors import LftlError
 from lftl.recipe_files import load_recipe
 from lftl.sampling.registry import find_strategy
@@ -35,11 +36,12 @@ def compare(
     recipes: Sequence[str] = (),
     strategies: Sequence[str] = (),
     seeds: Sequence[int | str] = (),
+    describe: DescriptionSource | None = None,
     device: str = "auto",
     **settings: object,
 ) -> Iterator[Run]:
     """Run every combination, in `out/NAME/seedN`. The runs share decoding and the source's pass."""
-    checkpoint = rounds.open_checkpoint(cur)
+    checkpoint = rounds.described(rounds.open_checkpoint(cur), describe)
     numbers = list(dict.fromkeys(Recipe().updated({"seed": seed}).seed for seed in seeds))
     arms: dict[str, Recipe] = {}
     for recipe, strategy in product(

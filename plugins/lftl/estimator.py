@@ -8,6 +8,7 @@ import numpy as np
 
 from lftl import rounds
 from lftl.arrays import Array, Floats, Rows, softmax
+from lftl.data.descriptions import DescriptionSource
 from lftl.data.names import Names
 from lftl.data.pool import Pool
 from lftl.data.samples import EMPTY_POOL, including
@@ -21,7 +22,7 @@ from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
 
-_PARAMETERS = ("checkpoint", "pool", "recipe", "settings", "device")
+_PARAMETERS = ("checkpoint", "pool", "describe", "recipe", "settings", "device")
 
 
 class VPAClassifier:
@@ -30,6 +31,7 @@ class VPAClassifier:
     Args:
         checkpoint: where to start. It is read, never changed.
         pool: the unlabelled images, as a folder, a list file or samples. Default: the checkpoint's.
+        describe: a phrase for each class, as a CSV file or {class: phrase}, for the guide.
         recipe: a name or a file. Default: the checkpoint's.
         settings: recipe settings to change, such as {"seed": 1}.
     """
@@ -39,16 +41,19 @@ class VPAClassifier:
         checkpoint: rounds.CheckpointSource,
         pool: Any = None,
         *,
+        describe: DescriptionSource | None = None,
         recipe: RecipeSource | None = None,
         settings: Mapping[str, object] | None = None,
         device: str = "auto",
     ) -> None:
         self.checkpoint, self.pool, self.device = checkpoint, pool, device
-        self.recipe, self.settings = recipe, settings
+        self.describe, self.recipe, self.settings = describe, recipe, settings
         self._start()
 
     def _start(self) -> None:
-        self.checkpoint_: Checkpoint = rounds.open_checkpoint(self.checkpoint)
+        self.checkpoint_: Checkpoint = rounds.described(
+            rounds.open_checkpoint(self.checkpoint), self.describe
+        )
         self.classes_ = np.array(self.checkpoint_.model.classes)
         self._recipe = load_recipe(self.recipe or self.checkpoint_.recipe, self.settings)
         self._pool: Pool | None = None
@@ -114,7 +119,7 @@ class VPAClassifier:
         vars(self).update(parameters)
         self._start()
         if "checkpoint" not in parameters:
-            self.checkpoint_ = reached
+            self.checkpoint_ = rounds.described(reached, self.describe)
         return self
 
     def __sklearn_tags__(self) -> Any:

@@ -13,6 +13,8 @@ from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, Model, PoolOutputs
 from lftl.store.hdf5 import loaded
 
+_OPINIONS = ("source_logits", "renormalised_logits", "held_out_logits")
+
 
 def pool_of(outputs: PoolOutputs) -> Pool:
     return Pool(outputs.location, outputs.root, outputs.ids, outputs.digests, outputs.arrays)
@@ -35,21 +37,21 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
         )
         features[new], logits[new] = both[:, :-classes], both[:, -classes:]
     outputs = PoolOutputs(**vars(pool), features=features, logits=logits)
-    if (
-        not stored
-        or stored.parent_logits is None
-        or stored.past_predictions is None
-        or stored.source_margins is None
-    ):
+    if not stored or stored.parent_logits is None or stored.past_predictions is None:
         return outputs
     features[known] = loaded(stored.features)[at[known]]
     logits[known] = loaded(stored.logits)[at[known]]
-    return replace(
-        outputs,
-        parent_logits=contrast_rows(logits, loaded(stored.parent_logits), at),
-        past_predictions=np.where(known[:, None], loaded(stored.past_predictions)[at], -1),
-        source_margins=np.where(known, loaded(stored.source_margins)[at], 0),
-    )
+    # An image that is new has only this model's logits to stand for the earlier ones'.
+    carried = {
+        column: contrast_rows(logits, loaded(table), at)
+        for column in ("parent_logits", *(_OPINIONS if known.any() else ()))
+        if (table := getattr(stored, column)) is not None
+    }
+    if stored.taught is not None and known.any():
+        taught = np.where(known, loaded(stored.taught)[at], logits.argmax(axis=1))
+        outputs = replace(outputs, taught=taught)
+    past = np.where(known[:, None], loaded(stored.past_predictions)[at], -1)
+    return replace(outputs, past_predictions=past, **carried)  # type: ignore[arg-type]
 
 
 def predictions_by_round(outputs: PoolOutputs) -> Rows:

@@ -18,14 +18,14 @@ from lftl.data.tools.forms import data_address, jpeg
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.labelling import locate, training_labels
-from lftl.likeness import embedding_on
-from lftl.neighbours.graph import nearest
+from lftl.loop.teacher_inputs import points_of
 from lftl.outputs import pool_of, predictions_by_round
 from lftl.pages import write_page
 from lftl.status import status_of
 from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import SKIPPED, Checkpoint, PoolOutputs
 from lftl.store.hdf5 import loaded
+from lftl.teacher.graph import nearest
 
 _MAP_POINTS = 2000
 _GALLERY = 200  # pictures under one heading
@@ -124,7 +124,7 @@ def _suspects(
         return
     stored = outputs.embedding is not None
     points = (
-        embedding_on(checkpoint, outputs, checkpoint.recipe, "auto").points()
+        points_of(outputs, checkpoint.recipe)(np.arange(len(pool)))
         if stored
         else unit_rows(loaded(outputs.features))
     )

@@ -1,10 +1,12 @@
 """Train, score, adapt and evaluate: the API behind the CLI and the modAL plugin.
 
 A checkpoint argument is a path or a `Checkpoint`. `recipe` defaults to the checkpoint's own, and
-further keyword arguments change single settings of it.
+further keyword arguments change single settings of it. `describe` gives the guide a phrase for
+each class, as a CSV file or {class: phrase}; `adapt` keeps it for later rounds.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from lftl.asked import note_questions
 from lftl.audit import audit as audit_of
 from lftl.budget import Budget
 from lftl.data.answers import LabelSource
+from lftl.data.descriptions import DescriptionSource, read_descriptions
 from lftl.data.pool import Pool, file_digests, open_pool
 from lftl.data.tools.forms import Question
 from lftl.data.truth import Truth
@@ -61,6 +64,7 @@ def score(
     pool: PoolSource | None = None,
     budget: Budget | None = None,
     audit: int = 0,
+    describe: DescriptionSource | None = None,
     recipe: RecipeSource | None = None,
     device: str = "auto",
     **settings: object,
@@ -68,13 +72,15 @@ def score(
     """Pick the next batch to label. `cur` and `prev` may also both be `.npy` files of logits."""
     logits, earlier_logits = _npy(cur), _npy(prev)
     if logits or earlier_logits:
-        if not logits or (prev and not earlier_logits) or pool is not None or audit:
-            raise LftlError("Logits in .npy go with other .npy logits, and no --pool or --audit.")
+        if not logits or (prev and not earlier_logits) or pool is not None or audit or describe:
+            raise LftlError(
+                "Logits in .npy go with other .npy logits, and no --pool, --audit or --describe."
+            )
         chosen = load_recipe(recipe or Recipe(), settings)
         check_strategy_was_asked_for(chosen, settings)
         return score_logits(logits, earlier_logits, budget, chosen)
 
-    checkpoint = open_checkpoint(cur)
+    checkpoint = described(open_checkpoint(cur), describe)
     chosen = load_recipe(recipe or checkpoint.recipe, settings)
     check_strategy_was_asked_for(chosen, settings)
 
@@ -99,13 +105,14 @@ def adapt(
     out: str | Path | None = None,
     *,
     pool: PoolSource | None = None,
+    describe: DescriptionSource | None = None,
     recipe: RecipeSource | None = None,
     device: str = "auto",
     force: bool = False,
     **settings: object,
 ) -> Checkpoint:
     """Run one round with the labels so far and `labels`: answer files, or {image ID: class}."""
-    checkpoint = open_checkpoint(cur)
+    checkpoint = described(open_checkpoint(cur), describe)
     chosen = load_recipe(recipe or checkpoint.recipe, settings)
     _check_out(out, force)
     images = pool_for(checkpoint, pool)
@@ -166,6 +173,18 @@ def predict(
 
 def open_checkpoint(source: CheckpointSource) -> Checkpoint:
     return source if isinstance(source, Checkpoint) else load_checkpoint(source)
+
+
+def described(checkpoint: Checkpoint, describe: DescriptionSource | None) -> Checkpoint:
+    """The checkpoint with these phrases for its classes, from a CSV or {class: phrase}."""
+    if describe is None:
+        return checkpoint
+    phrases = read_descriptions(describe, checkpoint.model.classes)
+    if phrases == checkpoint.descriptions:
+        return checkpoint
+    # What the guide and the teacher made of the old phrases is out of date.
+    pool = checkpoint.pool and replace(checkpoint.pool, guide=None, consensus=None)
+    return replace(checkpoint, pool=pool, descriptions=phrases)
 
 
 def pool_for(checkpoint: Checkpoint, pool: PoolSource | None) -> Pool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from lftl.budget import Budget, label_count
 from lftl.data.tools.forms import Question, Ticket
 from lftl.errors import LftlError
 from lftl.labelling import unlabelled_rows
-from lftl.likeness import points_on
+from lftl.loop.teacher_inputs import points_of, pseudo_labels, with_embeddings, with_opinions
 from lftl.outputs import contrast_rows, outputs_on, pool_of
 from lftl.sampling.candidates import Candidates, Neighbourhood
 from lftl.sampling.cas import as_logits, check_same_shape
@@ -82,8 +82,14 @@ def candidates_at(
         return LazyRows(partial(_finite_rows, table), rows)
 
     def neighbourhood() -> Neighbourhood:
-        points = points_on(checkpoint, outputs, recipe, device)
-        consensus = None if outputs.consensus is None else lazily(outputs.consensus)
+        if outputs.consensus is None and recipe.has_teacher:  # no round has met this pool yet
+            seen = with_opinions(checkpoint, outputs, recipe, device)
+            verdict = pseudo_labels(seen, checkpoint.labels, recipe)
+            seen = replace(seen, consensus=verdict.probabilities)
+        else:
+            seen = with_embeddings(checkpoint, outputs, recipe, device)
+        points = points_of(seen, recipe)
+        consensus = None if seen.consensus is None else lazily(seen.consensus)
         return Neighbourhood(LazyRows(points, rows), points(labelled), consensus)
 
     return Candidates(
@@ -103,9 +109,10 @@ def previous_logits(
     """`prev`'s logits for the rows of `outputs`, or None if they are the parent's, which it has."""
     if list(prev.model.classes) != list(cur.model.classes):
         raise LftlError("--prev and --cur have different classes. Give two rounds of one model.")
-    if prev.model.id == cur.model.id:
+    # A round may leave the weights as they were, so equal IDs alone do not mean the same round.
+    if (prev.model.id, prev.round) == (cur.model.id, cur.round):
         raise LftlError("--prev and --cur are the same model. Give an earlier round as --prev.")
-    if any(entry.parent == cur.model.id for entry in prev.history):
+    if any(entry.parent == cur.model.id for entry in prev.history[cur.round :]):
         raise LftlError("--prev was adapted from --cur. Swap them.")
     if cur.history and cur.history[-1].parent == prev.model.id:
         return None

@@ -9,6 +9,7 @@ import numpy as np
 
 from lftl import rounds
 from lftl.budget import batch_sizes, label_count
+from lftl.data.descriptions import DescriptionSource
 from lftl.data.pool import Pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
@@ -39,6 +40,7 @@ def simulate(
     pool: str | Path | None = None,
     out: str | Path | None = None,
     *,
+    describe: DescriptionSource | None = None,
     recipe: RecipeSource | None = None,
     device: str = "auto",
     **settings: object,
@@ -48,7 +50,7 @@ def simulate(
     The settings `total_budget` and `rounds` say how many labels are spent, over how many rounds.
     """
     started = time.perf_counter()
-    checkpoint = rounds.open_checkpoint(cur)
+    checkpoint = rounds.described(rounds.open_checkpoint(cur), describe)
     chosen = load_recipe(recipe or checkpoint.recipe, settings)
     rounds.check_strategy_was_asked_for(chosen, settings)
     find_strategy(chosen.strategy)
@@ -100,6 +102,8 @@ def _finished_round(path: Path, parent: Checkpoint, pool: Pool, recipe: Recipe) 
     differences = [key for key, value in vars(recipe).items() if vars(found.recipe)[key] != value]
     if not found.pool or not np.array_equal(found.pool.digests, pool.digests):
         differences.append("pool")
+    if found.descriptions != parent.descriptions:
+        differences.append("--describe")
     if not found.history or found.history[-1].parent != parent.model.id:
         differences.append("starting model")
     if differences:

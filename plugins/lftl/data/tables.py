@@ -14,16 +14,25 @@ from lftl.limits import MAX_ROWS, check_limit
 
 MAX_CELLS = 5 * MAX_ROWS
 MAX_CELL_LETTERS = 50_000_000  # Label Studio exports hold whole pictures
-# Preferred first. Label Studio's CSV has our ID under `file`, and the picture under `image`.
-_IMAGE_HEADINGS = ("file", "image", "filename", "path")
-_LABEL_HEADINGS = ("label", "class")
 _SEPARATORS = ",;\t|"
 _HEADER_LINES, _HEADER_LETTERS = 50, 100_000
 # A name's own apostrophes count too, or `'=a` would be read back as `=a`.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+class Headings(NamedTuple):
+    """What a table's two columns may be headed, preferred first."""
+
+    keys: tuple[str, ...]
+    values: tuple[str, ...]
+
+
+# Label Studio's CSV has our ID under `file`, and the picture under `image`.
+_IMAGES_AND_LABELS = Headings(("file", "image", "filename", "path"), ("label", "class"))
+
+
 class Header(NamedTuple):
+    headings: Headings
     line: int
     separator: str
     width: int
@@ -54,22 +63,22 @@ def _value(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
-def find_header(path: Path, text: str) -> Header | None:
-    """The first line that heads a column of images and one of labels."""
+def find_header(path: Path, text: str, sought: Headings = _IMAGES_AND_LABELS) -> Header | None:
+    """The first line that heads both of the `sought` columns."""
     for number, line in enumerate(islice(lines_of(text), _HEADER_LINES), 1):
         for separator in _SEPARATORS:
             reader = csv.reader(
                 [line[:_HEADER_LETTERS]], delimiter=separator, skipinitialspace=True
             )
             headings = [_heading(cell) for cell in next(reader)]
-            images = [name for name in _IMAGE_HEADINGS if name in headings]
-            labels = [name for name in _LABEL_HEADINGS if name in headings]
+            images = [name for name in sought.keys if name in headings]
+            labels = [name for name in sought.values if name in headings]
             if images and labels:
                 wanted = (images[0], labels[0], "ticket")
                 if repeated := [name for name in wanted if headings.count(name) > 1]:
                     raise LftlError(f"{path} has two columns headed {repeated[0]!r}. Keep one.")
                 image, label, ticket = map([*headings, "ticket"].index, wanted)
-                return Header(number, separator, len(headings), (image, label, ticket))
+                return Header(sought, number, separator, len(headings), (image, label, ticket))
     return None
 
 
@@ -90,15 +99,15 @@ def read_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
             row = Row(
                 line, *(_value(cells[at]) if at < len(cells) else "" for at in header.columns)
             )
-            if any(row[1:]) and not _repeats_header(row):
+            if any(row[1:]) and not _repeats_header(row, header.headings):
                 yield row
     except csv.Error as error:
         raise LftlError(f"{path} is not valid CSV: {error}.") from None
 
 
-def _repeats_header(row: Row) -> bool:
+def _repeats_header(row: Row, headings: Headings) -> bool:
     """As it does in files that were joined."""
-    return _heading(row.label) in _LABEL_HEADINGS and _heading(row.image) in _IMAGE_HEADINGS
+    return _heading(row.label) in headings.values and _heading(row.image) in headings.keys
 
 
 def _heading(cell: str) -> str:

@@ -22,6 +22,8 @@ def frozen_copy(backbone: nn.Module, dtype: torch.dtype, device: torch.device) -
     for module in frozen.modules():
         if isinstance(module, nn.Conv2d | nn.Linear):
             module.to(dtype)
+        if isinstance(module, nn.MultiheadAttention):
+            module.requires_grad_()  # or torch copies its weights once for every token
     if isinstance(frozen, fx.GraphModule) and _has_fused_kernel(dtype, device):
         _fuse_activations(frozen)
     return frozen

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from lftl.data.class_lists import check_classes
 from lftl.errors import LftlError, some_of, suggestion
-from lftl.extras import require
 from lftl.limits import MAX_CLASSES, check_limit
 from lftl.models.backbones import pretrained_config
 from lftl.models.network import Network
@@ -108,7 +107,8 @@ def from_shot(folder: Path, changes: Changes) -> Imported:
 
 def from_hub(name: str, changes: Changes) -> Imported:
     """A Hugging Face image classifier, by name or from a folder."""
-    transformers = require("transformers", "transformers")
+    import transformers
+
     try:
         model = transformers.AutoModelForImageClassification.from_pretrained(
             name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from lftl.arrays import Floats
+
 
 class WeightNormLinear(nn.Module):
     """A linear layer whose rows have a learnt length. The parameter names are SHOT's."""
@@ -43,6 +45,28 @@ class Network(nn.Module):
     def with_backbone(self, backbone: nn.Module) -> "Network":
         """A network that shares this one's neck and classifier."""
         return Network(backbone, self.neck, self.classifier)
+
+
+def classifier_of(network: Network) -> Floats:
+    """(C, D + 1): logits from features, the bias last."""
+    last = network.classifier
+    bias = last.weight.new_zeros(len(last.weight)) if last.bias is None else last.bias
+    return torch.column_stack([last.weight, bias]).detach().cpu().numpy()
+
+
+@torch.no_grad()
+def set_classifier(layer: WeightNormLinear | nn.Linear, classifier: Floats) -> None:
+    """Give `layer` the weights in (C, D + 1) `classifier`, whose last column is the bias."""
+    weight, bias = torch.from_numpy(classifier[:, :-1]), torch.from_numpy(classifier[:, -1])
+    if torch.equal(layer.weight.cpu(), weight):
+        return
+    if isinstance(layer, WeightNormLinear):
+        layer.weight_v.copy_(weight)
+        layer.weight_g.copy_(weight.norm(dim=1, keepdim=True))
+    else:
+        layer.weight.copy_(weight)
+    if layer.bias is not None:
+        layer.bias.copy_(bias)
 
 
 def is_stock(network: nn.Module) -> bool:

@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lftl.errors import LftlError
 from lftl.models.backbones import create_backbone, output_width
-from lftl.models.network import Network, with_new_head
+from lftl.models.network import Network, classifier_of, with_new_head
 from lftl.models.users_models import as_network, build_classifier
 from lftl.preprocessing import Preprocessing
 from lftl.store.checkpoint import Architecture, Model, Weights
@@ -61,9 +61,7 @@ def record(
     classes: Sequence[str],
     preprocessing: Preprocessing,
 ) -> Model:
-    weights, last = weights_of(network), network.classifier
-    bias = last.weight.new_zeros(len(last.weight)) if last.bias is None else last.bias
-    classifier = torch.column_stack([last.weight, bias]).detach().cpu().numpy()
+    weights, classifier = weights_of(network), classifier_of(network)
     return Model(fingerprint(weights), architecture, classes, preprocessing, weights, classifier)
 
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from lftl.arrays import digest
 from lftl.errors import LftlError
-from lftl.extras import require
 from lftl.models.backbones import create_backbone
 from lftl.models.network import Network
 from lftl.store.checkpoint import Architecture
@@ -45,7 +44,8 @@ def build_classifier(architecture: Architecture, classes: int) -> nn.Module:
             sized = {"image_size": architecture.image_size} if architecture.image_size else {}
             return get_model(name, num_classes=classes, **sized)
         case "transformers":
-            transformers = require("transformers", "transformers")
+            import transformers
+
             # Settings with an underscore can name attention code to fetch from a hub.
             plain = {k: v for k, v in options.items() if k[0] != "_" and "implementation" not in k}
             config = transformers.AutoConfig.for_model(**plain)

@@ -11,7 +11,7 @@ from lftl.settings import Recipe
 
 
 class Neighbourhood(NamedTuple):
-    """Unit rows to compare by cosine, and the neighbours' class probabilities if there are any."""
+    """Unit rows to compare by cosine, and the teacher's class probabilities if there are any."""
 
     points: Table  # (N, E)
     labelled_points: Floats  # (M, E)

@@ -11,26 +11,29 @@ import numpy as np
 from lftl.arrays import Floats, Rows, Table, blocks
 from lftl.sampling.candidates import Candidates, Picks, highest
 from lftl.sampling.cas import cas_of_parts
+from lftl.settings import Recipe
 
-_TEMPERATURE = 0.25
-_SHORTLIST = 4096  # the largest side of any matrix here
-_PICKS_PER_SHORTLIST = 512
 _RECHECKED = 16
-_TWIN_COSINE, _MOST_TWINS = 0.8, 12
 
 
 def coverage(candidates: Candidates, count: int) -> Picks:
     """The score of a pick is the weight of doubt that it newly covers."""
     all_points, covering, consensus = candidates.neighbourhood()
     doubt, rng = _doubt(candidates, consensus), candidates.rng()
-    longlist, doubt = _sample(doubt, _SHORTLIST * math.ceil(count / _PICKS_PER_SHORTLIST), rng)
+    recipe = candidates.recipe
+    # Until labels have tested a model, its certainty says little, and least with few classes.
+    fading = 0.5 ** (len(covering) / recipe.exploration_half_life)
+    doubt += fading * recipe.exploration / (candidates.logits[:1].shape[1] - 1)
+    at_once = min(recipe.picks_per_shortlist, recipe.shortlist)
+    longlist, doubt = _sample(doubt, recipe.shortlist * math.ceil(count / at_once), rng)
     points = all_points[longlist]  # in one go, as they may be spread over a large file
     free, rows, gains = np.arange(len(points)), list[int](), list[float]()
     while len(rows) < count:
-        places, weights = _sample(doubt[free], _SHORTLIST, rng)
+        places, weights = _sample(doubt[free], recipe.shortlist, rng)
         shortlist = free[places]
-        wanted = min(count - len(rows), _PICKS_PER_SHORTLIST)
-        picked = _greedy(points[shortlist], weights, np.vstack([covering, points[rows]]), wanted)
+        wanted = min(count - len(rows), at_once)
+        covered_by = np.vstack([covering, points[rows]])
+        picked = _greedy(points[shortlist], weights, covered_by, wanted, recipe)
         rows += shortlist[picked.rows].tolist()
         gains += picked.scores.tolist()
         free = np.delete(free, places[picked.rows])
@@ -38,13 +41,14 @@ def coverage(candidates: Candidates, count: int) -> Picks:
 
 
 def _doubt(candidates: Candidates, consensus: Table | None) -> Floats:
-    """From 0 for the surest sample upwards. Disagreeing with the neighbours is also doubt."""
+    """From 0 for the surest sample upwards. The teacher's view counts, if there is one."""
 
     def blended(rows: slice, now: Floats, before: Floats | None) -> tuple[Floats, Floats | None]:
         if consensus is None:
             return now, before
-        agreed = np.log(consensus[rows] + 1e-9)
-        return (now + agreed) / 2, None if before is None else (before + agreed) / 2
+        towards_teacher = recipe.coverage_teacher_share * (np.log(consensus[rows] + 1e-9) - now)
+        # Both move alike, so that CAS still contrasts this round's model with the last one.
+        return now + towards_teacher, None if before is None else before + towards_teacher
 
     recipe, parts = candidates.recipe, starmap(blended, candidates.parts())
     scores = cas_of_parts(parts, recipe.alpha, recipe.lam, recipe.kappa, in_probabilities=True)
@@ -59,19 +63,20 @@ def _sample(weights: Floats, size: int, rng: np.random.Generator) -> tuple[Rows,
     return rows[:-1], np.maximum(weights[rows[:-1]], priorities[-1]).astype(np.float32)
 
 
-def _likeness(first: Floats, second: Floats) -> Floats:
-    kernel = (first / _TEMPERATURE) @ second.T
-    kernel -= 1 / _TEMPERATURE
+def _likeness(first: Floats, second: Floats, temperature: float) -> Floats:
+    kernel = (first / temperature) @ second.T
+    kernel -= 1 / temperature
     return np.exp(kernel, out=kernel)
 
 
-def _greedy(points: Floats, weights: Floats, covering: Floats, count: int) -> Picks:
-    kernel, covered = _likeness(points, points), np.zeros(len(points), np.float32)
+def _greedy(points: Floats, weights: Floats, covering: Floats, count: int, recipe: Recipe) -> Picks:
+    temperature = recipe.coverage_temperature
+    kernel, covered = _likeness(points, points, temperature), np.zeros(len(points), np.float32)
     # A burst of near-identical frames is one thing to learn, however many frames it has.
-    twins = (kernel > np.exp((_TWIN_COSINE - 1) / _TEMPERATURE)).sum(axis=1, dtype=np.float32)
-    weights = weights / np.maximum(1, twins / _MOST_TWINS)
+    twins = (kernel > np.exp((recipe.twin_cosine - 1) / temperature)).sum(axis=1, dtype=np.float32)
+    weights = weights / np.maximum(1, twins / recipe.most_twins)
     for block in blocks(len(covering), 1024):
-        covered = np.maximum(covered, _likeness(covering[block], points).max(axis=0))
+        covered = np.maximum(covered, _likeness(covering[block], points, temperature).max(axis=0))
 
     def gains_of(rows: Rows | slice) -> Floats:
         return (kernel[rows] - covered).clip(min=0) @ weights

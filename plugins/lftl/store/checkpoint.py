@@ -53,7 +53,12 @@ class PoolOutputs:
     logits: Floats | Stored[Floats]
     parent_logits: Floats | Stored[Floats] | None = None
     past_predictions: Rows | Stored[Rows] | None = None  # (N, rounds); -1 before an image came
-    source_margins: Floats | Stored[Floats] | None = None  # (N,); 0 for an image that came later
+    # The teacher's inputs and verdict. docs/checkpoints.md describes each.
+    source_logits: Floats | Stored[Floats] | None = None
+    renormalised_logits: Floats | Stored[Floats] | None = None
+    name_logits: Floats | Stored[Floats] | None = None
+    held_out_logits: Floats | Stored[Floats] | None = None
+    taught: Rows | Stored[Rows] | None = None
     embedding: Floats | Stored[Floats] | None = None
     guide: Floats | Stored[Floats] | None = None
     consensus: Floats | Stored[Floats] | None = None
@@ -91,6 +96,17 @@ class Round:
     changed: int  # pool predictions that the round changed
     deep: bool  # whether this round or an earlier one trained the backbone
     seconds: float
+    steps: int = 0  # that this round spent on the backbone
+    shortfall: float | None = None  # the model's accuracy below the teacher's, on held-out images
+    fell_back: bool = False  # whether training was undone because it did not help
+    trust: Mapping[str, float] = field(default_factory=dict)  # the weight of each of the voices
+
+    @property
+    def trained(self) -> str:
+        """What the round trained, in words. Format 1 did not count steps."""
+        if self.fell_back:
+            return "backbone, undone" if self.steps else "undone"
+        return "backbone" if self.steps or (self.deep and not self.trust) else "head"
 
 
 @dataclass(frozen=True)
@@ -101,7 +117,14 @@ class Checkpoint:
     labels: Labels = field(default_factory=Labels)
     anchors: Anchors = field(default_factory=Anchors)
     history: Sequence[Round] = ()
+    descriptions: Mapping[str, str] = field(default_factory=dict)  # a phrase by class name
+    base_classifier: Floats | Stored[Floats] | None = None  # the one that heads are held near
 
     @property
     def round(self) -> int:
         return len(self.history)
+
+    @property
+    def deep(self) -> bool:
+        """Whether any round has trained the backbone."""
+        return any(entry.deep for entry in self.history)

@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from lftl.arrays import Floats
 from lftl.errors import LftlError
 from lftl.limits import MAX_CLASSES, check_limit
 from lftl.preprocessing import Preprocessing
@@ -25,8 +26,17 @@ from lftl.store.checkpoint import (
     Round,
 )
 from lftl.store.hdf5 import Stored, loaded
+from lftl.store.migrations import migrated_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_EMBEDDINGS = ("embedding", "guide")
+_CLASS_TABLES = (
+    "consensus",
+    "source_logits",
+    "renormalised_logits",
+    "name_logits",
+    "held_out_logits",
+)
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: str | Path, *, overwrite: bool = False) -> None:
@@ -47,7 +57,7 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
                 f"{path} has format version {version}, and this lftl reads up to "
                 f"{FORMAT_VERSION}. Upgrade lftl."
             )
-        return _read(file, path.absolute())
+        return _read(file, path.absolute(), version)
 
 
 def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
@@ -62,6 +72,10 @@ def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
     hdf5.write_json(file, "history", [asdict(entry) for entry in checkpoint.history])
     hdf5.write_names(file, "classes", model.classes)
     hdf5.write_array(file, "classifier", loaded(model.classifier))
+    if checkpoint.descriptions:
+        hdf5.write_json(file, "descriptions", dict(checkpoint.descriptions))
+    if checkpoint.base_classifier is not None:
+        hdf5.write_array(file, "base_classifier", loaded(checkpoint.base_classifier))
     for name, tensor in loaded(model.weights).items():
         hdf5.write_array(file, f"weights/{name}", tensor)
     _write_table(file, "labels", vars(checkpoint.labels))
@@ -81,7 +95,7 @@ def _write_table(file: h5py.File, name: str, columns: dict[str, Any]) -> None:
             hdf5.write_array(file, f"{name}/{column}", loaded(values))
 
 
-def _read(file: h5py.File, path: Path) -> Checkpoint:
+def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
     description = hdf5.read_json(file, "model")
     check_limit(path, len(hdf5.member(file, "classes")), MAX_CLASSES, "classes")
     model = Model(
@@ -96,14 +110,26 @@ def _read(file: h5py.File, path: Path) -> Checkpoint:
     if not np.isin(labels.classes, np.arange(SKIPPED, len(model.classes))).all():
         raise ValueError("a label is not one of the classes")
     history = [Round(**entry) for entry in hdf5.read_json(file, "history")]
+    settings = migrated_settings(hdf5.read_json(file, "recipe"), version)
+    descriptions = hdf5.read_json(file, "descriptions") if "descriptions" in file else {}
     return Checkpoint(
         model=model,
-        recipe=Recipe().updated(hdf5.read_json(file, "recipe"), f"The recipe in {path}"),
+        recipe=Recipe().updated(settings, f"The recipe in {path}"),
         pool=_read_pool(file, path, model, len(history)) if "pool" in file else None,
         labels=labels,
         anchors=Anchors(**_read_table(file, "anchors", "features")),
         history=history,
+        descriptions={name: str(phrase) for name, phrase in descriptions.items()},
+        base_classifier=_base_classifier(file, path, model),
     )
+
+
+def _base_classifier(file: h5py.File, path: Path, model: Model) -> Stored[Floats] | None:
+    if "base_classifier" not in file:
+        return None
+    if hdf5.member(file, "base_classifier").shape != hdf5.member(file, "classifier").shape:
+        raise ValueError("base_classifier has another shape than classifier")
+    return Stored(path, model.id, "base_classifier")
 
 
 def _read_table(file: h5py.File, name: str, *columns: str) -> dict[str, Any]:
@@ -125,11 +151,12 @@ def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOu
         "logits": (classes,),
         "parent_logits": (classes,),
         "past_predictions": (rounds,),
-        "source_margins": (),
     }
-    for column in {"embedding", "guide", "consensus"} & set(hdf5.member(file, "pool")):
+    for column in {*_EMBEDDINGS, *_CLASS_TABLES} & set(hdf5.member(file, "pool")):
         width = hdf5.member(file, f"pool/{column}").shape[-1]
-        row_shapes[column] = (classes if column == "consensus" else width,)
+        row_shapes[column] = (width if column in _EMBEDDINGS else classes,)
+    if "taught" in hdf5.member(file, "pool"):
+        row_shapes["taught"] = ()
     for column, row_shape in row_shapes.items():
         shape = hdf5.member(file, f"pool/{column}").shape
         if shape != (len(table["ids"]), *row_shape):

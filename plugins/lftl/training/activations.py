@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from lftl import ranks
 from lftl.arrays import Array, Digests, Floats, Rows
 from lftl.models.records import fingerprint, weights_of
-from lftl.neighbours.embedding import whiten
+from lftl.settings import Recipe
 from lftl.store.cache import RowCache
+from lftl.teacher.embedding import whiten
 from lftl.training.inference import prepared, run_batches
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.runtime import Runtime
@@ -53,9 +54,9 @@ class StoredActivations:
         tensor = self._runtime.tensor(stored).view(self._runtime.dtype)
         return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
 
-    def embedding(self) -> Floats:
+    def embedding(self, recipe: Recipe) -> Floats:
         """For a trunk that is the whole backbone."""
-        return whiten(lambda rows: self.batch(rows).float().cpu().numpy(), len(self))
+        return whiten(lambda rows: self.batch(rows).float().cpu().numpy(), len(self), recipe)
 
     @cached_property
     def _frozen(self) -> Callable[[Tensor], Tensor]:

@@ -21,14 +21,17 @@ def endless_batches(rows: Rows, size: int, rng: np.random.Generator) -> Iterator
         yield from shuffled_batches(rows, size, rng)
 
 
-def epoch_lengths(recipe: Recipe, labelled: int, unlabelled: int) -> list[int]:
-    """The number of steps in each epoch of a round."""
-    if recipe.schedule == "steps":
-        epochs = min(recipe.epochs, recipe.steps)
-        return [len(part) for part in np.array_split(range(recipe.steps), epochs)]
+def epoch_lengths(recipe: Recipe, labelled: int, unlabelled: int, effort: float = 1) -> list[int]:
+    """The number of steps in each epoch of a round. `effort` shortens the `auto` schedule."""
+    per_step = ranks.here().world * recipe.batch_size
+    if recipe.schedule in ("steps", "auto"):
+        steps = recipe.steps
+        if recipe.schedule == "auto":
+            wanted = recipe.pool_passes * (labelled + unlabelled) / per_step
+            steps = math.ceil(effort * min(steps, wanted))
+        return [len(part) for part in np.array_split(range(steps), min(recipe.epochs, steps))]
     images = unlabelled
     if recipe.schedule == "sample":
         budget = label_count(recipe.total_budget, labelled + unlabelled)
         images = labelled * (math.ceil(2 * budget / labelled) - 1) if labelled else 2 * budget
-    per_step = ranks.here().world * recipe.batch_size
     return [math.ceil(max(images, labelled) / per_step)] * recipe.epochs

@@ -16,11 +16,6 @@ def diverse_entropy(logits: Tensor) -> Tensor:
     return entropy(logits) - entropy(logits.log_softmax(dim=1).logsumexp(dim=0, keepdim=True))
 
 
-def prior_entropy(logits: Tensor, prior: Tensor) -> Tensor:
-    """`diverse_entropy` that draws the mean prediction to `prior` instead of to equal shares."""
-    return diverse_entropy(logits) - logits.softmax(dim=1).mean(dim=0) @ prior.log()
-
-
 def persistence(features: Tensor, anchors: Tensor) -> Tensor:
     """L_vpa: the mean entropy of the softmax over each feature's cosines to all anchors."""
     return entropy(functional.normalize(features) @ functional.normalize(anchors).T)

@@ -1,8 +1,7 @@
 """What a step of Visual Persistence-guided Adaptation minimises."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +26,8 @@ class Objective:
     forward: nn.Module  # from a list of batches to the (features, logits) of each
     bank: AnchorBank
     recipe: Recipe
-    beliefs: tuple[Tensor, ...] = ()  # the targets of all pool rows, and the classes' shares
+    targets: Tensor | None = None  # the pseudo-labels of all pool rows
+    replay: Callable[[Tensor], Tensor] | None = None  # a loss on unlabelled inputs
 
     def __call__(self, given: Mapping[str, Tensor]) -> Tensor:
         names, terms = [name for name in _BATCHES if name in given], []
@@ -35,12 +35,14 @@ class Objective:
         if "labelled" in outputs:
             features, logits = outputs["labelled"]
             self.bank.update(given["anchors"], features)
-            terms.append(self._cross_entropy(logits, given["classes"]))
+            terms.append(self.recipe.beta_labels * self._cross_entropy(logits, given["classes"]))
         if "source" in outputs:
             loss = self._cross_entropy(outputs["source"][1], given["source_classes"])
             terms.append(self.recipe.beta_source * loss)
         if "unlabelled" in outputs:
             terms += self._unlabelled_terms(given["rows"], *outputs["unlabelled"])
+            if self.replay:
+                terms.append(self.recipe.beta_replay * self.replay(given["unlabelled"]))
         return torch.stack(terms).sum()
 
     def mixup(self, mixed: Tensor, own: Tensor, other: Tensor, shares: Tensor) -> Tensor:
@@ -64,11 +66,8 @@ class Objective:
     def _unlabelled_terms(self, rows: Tensor, features: Tensor, logits: Tensor) -> list[Tensor]:
         recipe, terms = self.recipe, []
         entropy = losses.diverse_entropy if recipe.entropy == "diverse" else losses.entropy
-        if self.beliefs:
-            targets, prior = self.beliefs
-            terms.append(recipe.beta_pseudo * self._cross_entropy(logits, targets[rows]))
-            if recipe.entropy == "diverse":
-                entropy = partial(losses.prior_entropy, prior=prior)
+        if self.targets is not None:
+            terms.append(recipe.beta_pseudo * self._cross_entropy(logits, self.targets[rows]))
         terms.append(recipe.beta_ent * entropy(logits))
         if recipe.beta_vpa and len(self.bank.features):
             terms.append(recipe.beta_vpa * losses.persistence(features, self.bank.features))

@@ -11,6 +11,7 @@ from lftl.models.records import restore
 from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
 from lftl.training.activations import StoredActivations
+from lftl.training.batch_norm import renormalise
 from lftl.training.inference import infer, outputs_of, prepared
 from lftl.training.inputs import ImageInputs
 from lftl.training.runtime import Runtime, choose_runtime
@@ -24,7 +25,16 @@ def pool_pass(model: Model, pool: Pool, recipe: Recipe, device: str) -> tuple[Fl
 
 
 def backbone_embedding(model: Model, pool: Pool, recipe: Recipe, device: str) -> Floats:
-    return _pooled(model, pool, choose_runtime(device, recipe.precision))[1].embedding()
+    return _pooled(model, pool, choose_runtime(device, recipe.precision))[1].embedding(recipe)
+
+
+def renormalised_logits(model: Model, pool: Pool, recipe: Recipe, device: str) -> Floats:
+    """The model's logits once batch norm's statistics are those of the pool (AdaBN)."""
+    runtime = choose_runtime(device, recipe.precision)
+    network = runtime.place(restore(model))
+    images = ImageInputs(Pixels(pool, model.preprocessing), runtime)
+    renormalise(network, images, recipe, runtime, np.random.default_rng(0))
+    return infer(network, images, np.arange(len(pool)), runtime, "Renormalised pass")[1]
 
 
 def guide_pass(pool: Pool, recipe: Recipe, device: str) -> Floats:

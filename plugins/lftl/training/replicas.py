@@ -12,9 +12,9 @@ from lftl.training.runtime import Runtime
 class _Batches(nn.Module):
     """All of a step's batches in one call, as DistributedDataParallel needs."""
 
-    def __init__(self, network: Network, runtime: Runtime) -> None:
+    def __init__(self, network: Network, runtime: Runtime, as_in_use: bool) -> None:
         super().__init__()
-        self.network, self._runtime = network, runtime
+        self.network, self._runtime, self._as_in_use = network, runtime, as_in_use
 
     def forward(self, batches: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
         with self._runtime.autocast():
@@ -22,12 +22,15 @@ class _Batches(nn.Module):
 
     def _in_mode_for(self, batch: Tensor) -> Network:
         """One image has no batch statistics, so it is normalised with the running ones."""
-        return self.network.train(len(batch) > 1)
+        return self.network.train(len(batch) > 1 and not self._as_in_use)
 
 
-def replicated(network: Network, runtime: Runtime) -> nn.Module:
-    """Maps a list of batches to the (features, logits) of each, for training."""
-    module = _Batches(network, runtime)
+def replicated(network: Network, runtime: Runtime, as_in_use: bool = False) -> nn.Module:
+    """Maps a list of batches to the (features, logits) of each, for training.
+
+    `as_in_use` keeps eval mode: batch norm uses its stored statistics, and nothing drops out.
+    """
+    module = _Batches(network, runtime, as_in_use)
     if not ranks.here().shared:
         return module
     return nn.parallel.DistributedDataParallel(module, find_unused_parameters=not is_stock(network))

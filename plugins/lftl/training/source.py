@@ -28,7 +28,7 @@ from lftl.training.batches import shuffled_batches
 from lftl.training.course import Task, work_through
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
-from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser
+from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser, for_source_training
 from lftl.training.replicas import replicated, share_of, share_statistics
 from lftl.training.runtime import Runtime, choose_runtime
 
@@ -82,8 +82,7 @@ class _Training:
 
     def __post_init__(self) -> None:
         network, recipe, runtime = self.network, self.recipe, self.runtime
-        rates = recipe.source_lr, recipe.source_backbone_lr_scale
-        self._optimiser = Optimiser(network, *rates, recipe, runtime)
+        self._optimiser = Optimiser(network, for_source_training(recipe), runtime)
         self._forward = replicated(network, runtime)
         self._best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
         self._most_right = torch.tensor(0)
@@ -105,7 +104,7 @@ class _Training:
         for epoch in range(epochs):
             batches = shuffled_batches(training, size, rng)
             for step, rows in enumerate(batches, 1):
-                self._optimiser.set_progress((epoch + step / len(batches)) / epochs)
+                self._optimiser.set_progress(epoch + step / len(batches), epochs)
                 yield partial(self._step, share_of(rows))
                 if step % STEPS_BETWEEN_CHECKS == 0 or step == len(batches):
                     self._optimiser.check_finite()

@@ -1,6 +1,6 @@
 """One round of Visual Persistence-guided Adaptation: its epochs, steps and batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,21 +12,20 @@ from torch import Tensor
 from lftl import progress, ranks
 from lftl.arrays import Floats, Rows
 from lftl.models.network import Network
-from lftl.neighbours.consensus import Beliefs
 from lftl.settings import Recipe
 from lftl.store.savepoints import Savepoint
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
 from lftl.training.batches import endless_batches, epoch_lengths, shuffled_batches
+from lftl.training.centroids import centroid_targets
 from lftl.training.course import Task, work_through
 from lftl.training.inference import infer, outputs_of
 from lftl.training.inputs import Inputs
 from lftl.training.objective import Objective
 from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser
+from lftl.training.replay import Replay
 from lftl.training.replicas import replicated, share_of, share_statistics
 from lftl.training.runtime import Runtime
-
-Teacher = Callable[[Floats, Floats], Beliefs]  # from the pool's features and logits
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Examples:
 class VpaRound:
     """Trains `network` in place. Anchor i of the bank is labelled example i.
 
-    `beliefs` serve for the first epoch, and the teacher is asked before each later one.
+    `targets` are pseudo-labels for all pool rows. SHOT's centroids renew them for each epoch.
     """
 
     network: Network
@@ -51,27 +50,35 @@ class VpaRound:
     recipe: Recipe
     runtime: Runtime
     source: Examples | None = None
-    teacher: Teacher | None = None
-    beliefs: Beliefs | None = None
+    targets: Floats | None = None
+    left_out: Rows | None = None  # unlabelled rows that no step may see
+    effort: float = 1.0  # the share of the `auto` schedule to run
+    replay: Replay | None = None
 
     def __post_init__(self) -> None:
         network, recipe, runtime = self.network, self.recipe, self.runtime
         network.classifier.requires_grad_(not recipe.freeze_classifier)
         self._unlabelled = np.setdiff1d(np.arange(len(self.labelled.inputs)), self.labelled.rows)
-        self._beliefs = tuple(runtime.tensor(part).clone() for part in self.beliefs or ())
-        self._optimiser = Optimiser(network, recipe.lr, recipe.backbone_lr_scale, recipe, runtime)
-        self._objective = Objective(replicated(network, runtime), self.bank, recipe, self._beliefs)
+        if self.left_out is not None:
+            self._unlabelled = np.setdiff1d(self._unlabelled, self.left_out)
+        self._targets = None if self.targets is None else runtime.tensor(self.targets).clone()
+        self._optimiser = Optimiser(network, recipe, runtime)
+        forward = replicated(network, runtime, as_in_use=recipe.freeze_batch_norm)
+        self._objective = Objective(forward, self.bank, recipe, self._targets, self.replay)
 
-    def train(self, rng: np.random.Generator, savepoint: Savepoint | None = None) -> None:
+    def train(self, rng: np.random.Generator, savepoint: Savepoint | None = None) -> int:
+        """Gives the number of steps."""
         for examples in filter(None, (self.labelled, self.source)):
             examples.inputs.prepare(np.arange(len(examples.inputs)))
-        beliefs = dict(zip(Beliefs._fields, self._beliefs, strict=False))
-        state = {**self._optimiser.state, "bank": self.bank.features, **beliefs}
-        lengths = epoch_lengths(self.recipe, len(self.labelled.rows), len(self._unlabelled))
+        targets = {} if self._targets is None else {"targets": self._targets}
+        state = {**self._optimiser.state, "bank": self.bank.features, **targets}
+        counts = len(self.labelled.rows), len(self._unlabelled)
+        lengths = epoch_lengths(self.recipe, *counts, self.effort)
         with progress.task("Adapting", sum(lengths)) as advance:
             work_through(self._tasks(lengths, rng, advance), state, savepoint, self.runtime, rng)
         self._optimiser.check_finite()
         share_statistics(self.network)
+        return sum(lengths)
 
     def step(self, anchors: Rows, unlabelled: Rows, source: Rows, rng: np.random.Generator) -> None:
         """Learn from these labelled examples, pool rows and source examples. Any may be empty."""
@@ -90,12 +97,13 @@ class VpaRound:
         self, lengths: list[int], rng: np.random.Generator, advance: progress.Advance
     ) -> Iterator[Task]:
         batches, done = self._batches(rng), 0
+        warm_up = self.recipe.warm_up_epochs / self.recipe.pool_passes * sum(lengths)
         for length in lengths:
             yield partial(self._start_epoch, done > 0)
             seen = []
             for anchors, unlabelled, source in islice(batches, length):
                 done += 1
-                self._optimiser.set_progress(done / sum(lengths))
+                self._optimiser.set_progress(done, sum(lengths), warm_up)
                 yield partial(self.step, anchors, unlabelled, source)
                 if done % STEPS_BETWEEN_CHECKS == 0:
                     self._optimiser.check_finite()
@@ -118,17 +126,16 @@ class VpaRound:
             strict=True,
         )
 
-    def _start_epoch(self, ask_teacher: bool, _: np.random.Generator) -> None:
+    def _start_epoch(self, renew_targets: bool, _: np.random.Generator) -> None:
         network, runtime, inputs = self.network.eval(), self.runtime, self.labelled.inputs
         share_statistics(network)
         if len(rows := self.labelled.rows):
             with runtime.autocast():
                 features = outputs_of(lambda batch: network(batch)[0], inputs, rows, runtime)
             self.bank.update(runtime.tensor(np.arange(len(rows))), runtime.tensor(features))
-        if self.teacher and ask_teacher:
-            beliefs = self.teacher(*infer(network, inputs, np.arange(len(inputs)), runtime))
-            for held, new in zip(self._beliefs, beliefs, strict=True):
-                held.copy_(torch.from_numpy(new))
+        if renew_targets and self._targets is not None and self.recipe.pseudo_labels == "centroids":
+            outputs = infer(network, inputs, np.arange(len(inputs)), runtime)
+            self._targets.copy_(torch.from_numpy(centroid_targets(*outputs)))
 
     def _mixup_pass(self, anchors: Rows, rng: np.random.Generator) -> Iterator[Task]:
         partners, size = rng.permutation(anchors), ranks.here().world * self.recipe.batch_size

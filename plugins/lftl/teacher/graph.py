@@ -4,13 +4,12 @@ import numpy as np
 from scipy import sparse
 
 from lftl.arrays import Floats, Rows, blocks, digest, row_blocks
+from lftl.settings import Recipe
 from lftl.store.cache import RowCache
 from lftl.workers import in_parallel, worker_count
 
-_NEIGHBOURS = 7
 _BLOCK_VALUES = 1 << 22
-_MOST_FOR_EXACT = 10_000  # beyond this, an index is quicker than comparing all pairs
-_INDEX, _SEARCH_BREADTH, _REGIONS = "HNSW16,SQfp16", 32, 500
+_INDEX, _REGIONS = "HNSW16,SQfp16", 500
 
 
 def nearest(points: Floats, rows: Rows, count: int) -> tuple[Rows, Floats]:
@@ -28,15 +27,17 @@ def nearest(points: Floats, rows: Rows, count: int) -> tuple[Rows, Floats]:
     return neighbours, cosines
 
 
-def nearly_nearest(points: Floats, count: int) -> tuple[Rows, Floats]:
+def nearly_nearest(points: Floats, count: int, breadth: int) -> tuple[Rows, Floats]:
     """`nearest` for all rows, from an index. It finds over 90% of the true neighbours."""
 
     def search(rows: Rows) -> Rows:
         # In a process of its own, because faiss and torch each bring an OpenMP, which can clash.
-        (found,) = in_parallel(_search, [(points, count, worker_count())], processes=True)
+        (found,) = in_parallel(_search, [(points, count, breadth, worker_count())], processes=True)
         return found[rows]
 
-    cache = RowCache("neighbours", digest(np.ascontiguousarray(points).data), count, _INDEX)
+    cache = RowCache(
+        "neighbours", digest(np.ascontiguousarray(points).data), count, _INDEX, breadth
+    )
     neighbours = cache.fetch(np.arange(len(points), dtype=np.uint64), search)
     cosines = [
         np.einsum("ie,ike->ik", points[block], points[neighbours[block]])
@@ -45,12 +46,12 @@ def nearly_nearest(points: Floats, count: int) -> tuple[Rows, Floats]:
     return neighbours, np.concatenate(cosines)
 
 
-def _search(points: Floats, count: int, threads: int) -> Rows:
+def _search(points: Floats, count: int, breadth: int, threads: int) -> Rows:
     import faiss
 
     faiss.omp_set_num_threads(threads)
     index = faiss.index_factory(points.shape[1], _INDEX, faiss.METRIC_INNER_PRODUCT)
-    faiss.ParameterSpace().set_index_parameter(index, "efSearch", _SEARCH_BREADTH)
+    faiss.ParameterSpace().set_index_parameter(index, "efSearch", breadth)
     index.add(points)
     # Searching region by region keeps the index's pages in the processor's cache.
     regions = points[:: max(1, len(points) // _REGIONS)]
@@ -62,15 +63,15 @@ def _search(points: Floats, count: int, threads: int) -> Rows:
     return np.take_along_axis(found, np.argsort(found == own, stable=True)[:, :count], axis=1)
 
 
-def neighbour_graph(points: Floats) -> sparse.csr_array:
+def neighbour_graph(points: Floats, recipe: Recipe) -> sparse.csr_array:
     """Symmetric, and normalised by degree so that spreading over it converges."""
     size = len(points)
-    count = min(_NEIGHBOURS, size - 1)
-    if size <= _MOST_FOR_EXACT:
+    count = min(recipe.neighbours, max(1, int(size / recipe.images_per_neighbour)), size - 1)
+    if size <= recipe.exact_graph_images:  # beyond that, an index is quicker than all pairs
         neighbours, cosines = nearest(points, np.arange(size), count)
     else:
-        neighbours, cosines = nearly_nearest(points, count)
-    weights = (cosines.clip(min=1e-3) ** 3).ravel()
+        neighbours, cosines = nearly_nearest(points, count, recipe.graph_search_breadth)
+    weights = (cosines.clip(min=1e-3) ** recipe.edge_power).ravel()
     edges = sparse.csr_array(
         (weights, neighbours.ravel(), np.arange(size + 1) * count), (size, size)
     )

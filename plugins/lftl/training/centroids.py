@@ -3,10 +3,9 @@
 import numpy as np
 
 from lftl.arrays import Floats, softmax, unit_rows
-from lftl.neighbours.consensus import Beliefs
 
 
-def centroid_beliefs(features: Floats, logits: Floats) -> Beliefs:
+def centroid_targets(features: Floats, logits: Floats) -> Floats:
     """SHOT's pseudo-labels, one-hot: the nearest class centroid by cosine, refined once."""
     points = unit_rows(np.column_stack([features, np.ones(len(features), np.float32)]))
     weights = softmax(logits)
@@ -15,4 +14,4 @@ def centroid_beliefs(features: Floats, logits: Floats) -> Beliefs:
         cosines = points @ unit_rows(weights.T @ points).T
         nearest = np.where(predicted, cosines, -np.inf).argmax(axis=1)
         weights = np.eye(logits.shape[1], dtype=np.float32)[nearest]
-    return Beliefs(weights, prior=np.full(logits.shape[1], 1 / logits.shape[1], np.float32))
+    return weights

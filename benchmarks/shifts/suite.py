@@ -1,0 +1,123 @@
+"""Running lftl on a task of the suite, and keeping each result so that a rerun resumes."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.keeping import kept
+from benchmarks.shifts import plain_torch
+from benchmarks.shifts.tasks import load_task
+from lftl import rounds
+from lftl.data.pool import open_pool
+from lftl.porting import import_model
+from lftl.store.atomic import atomic_path
+from lftl.store.hdf5 import loaded
+
+FIVE_ROUNDS = (10,) * 5
+
+
+@dataclass(frozen=True)
+class Case:
+    """A departure from a task as it is. Each function gives a changed copy of its argument."""
+
+    name: str = "plain"
+    architecture: str = plain_torch.RESNET
+    batches: tuple[int, ...] = FIVE_ROUNDS
+    task: object = lambda task: task
+    weights: object = lambda state: state
+    wrong_every: int = 0  # one label in this many names the next class instead
+    settings: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Suite:
+    data: Path
+    out: Path
+    tasks: tuple[str, ...]
+    seeds: int
+
+    def results(self, name, measure, tasks=None, seeds=None):
+        """{task: [`measure(task, seed)` for each seed]}."""
+        return {
+            task: [
+                kept(
+                    self.out,
+                    f"{task} {name} seed={seed}",
+                    lambda task=task, seed=seed: measure(load_task(self.data, task), seed),
+                )
+                for seed in range(seeds or self.seeds)
+            ]
+            for task in self.tasks
+            if tasks is None or task in tasks
+        }
+
+    def runs(self, case, tasks=None, seeds=None):
+        """Each result is a list over rounds, the source model first."""
+        name = " ".join([case.name, *(f"{k}={v}" for k, v in sorted(case.settings.items()))])
+        return self.results(name, lambda task, seed: self._run(case, task, seed), tasks, seeds)
+
+    def source_weights(self, task, architecture=plain_torch.RESNET):
+        path = self.out / "sources" / f"{task.name}-{architecture}.pt"
+        if not path.exists():
+            state = plain_torch.train_source_model(task, architecture).state_dict()
+            with atomic_path(path, overwrite=True) as partial:
+                torch.save(state, partial)
+        return torch.load(path)
+
+    def imported(self, task, state, architecture=plain_torch.RESNET):
+        library = "torchvision" if architecture == plain_torch.RESNET else "timm"
+        path = self._scratch(task) / "weights.pt"
+        torch.save(state, path)
+        return import_model(
+            weights=path,
+            backbone=f"{library}:{architecture}",
+            classes=task.names or task.classes,
+            **plain_torch.PREPROCESSING,
+        )
+
+    def listed(self, task, part):
+        """An image list. The pool's has no labels, so that none can reach lftl unasked."""
+        path = self._scratch(task) / f"{part}.txt"
+        names = dict(zip(task.classes, task.names or task.classes, strict=True))
+        lines = (f"{file} {names[c] * (part != 'pool')}" for file, c in getattr(task, part))
+        path.write_text("\n".join(line.strip() for line in lines))
+        return path
+
+    def accuracies(self, checkpoint, task):
+        return {
+            part: 100 * rounds.evaluate(checkpoint, self.listed(task, part)).accuracy
+            for part in ("unseen", "old_domain")
+        }
+
+    def _run(self, case, task, seed):
+        state = case.weights(self.source_weights(task, case.architecture))
+        task = case.task(task)
+        checkpoint = self.imported(task, state, case.architecture)
+        pool, truth = open_pool(self.listed(task, "pool")), dict(task.pool)
+        classes = np.array([task.classes.index(truth[pool.root / i]) for i in pool.ids])
+        answers = dict(zip(pool.ids, classes, strict=True))
+        options = {"pool": pool, "seed": seed, "flip": task.flip, **case.settings}
+        names = checkpoint.model.classes
+        entries, asked = [{"labels": 0, **self.accuracies(checkpoint, task)}], 0
+        for size in case.batches:
+            started, labels = time.perf_counter(), {}
+            for image in rounds.score(checkpoint, budget=size, **options).images if size else ():
+                asked += 1
+                lies = bool(case.wrong_every) and asked % case.wrong_every == case.wrong_every // 2
+                labels[image] = names[(answers[image] + lies) % len(names)]
+            checkpoint = rounds.adapt(checkpoint, labels, **options)
+            entry = vars(checkpoint.history[-1]) | {"seconds": time.perf_counter() - started}
+            if (consensus := checkpoint.pool.consensus) is not None:
+                entry["teacher"] = 100 * np.mean(loaded(consensus).argmax(axis=1) == classes)
+            entries.append(entry | self.accuracies(checkpoint, task))
+        return entries
+
+    def _scratch(self, task):
+        """One for each process, so that several can share `out`."""
+        folder = self.out / "scratch" / f"{task.name}-{os.getpid()}"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder

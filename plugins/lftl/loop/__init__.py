@@ -1,0 +1,1 @@
+"""What a round needs from a checkpoint, its pool and the guide."""

@@ -1,0 +1,102 @@
+"""The teacher's view of a pool: from the checkpoint, else the cache, else one pass."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lftl import ranks
+from lftl.arrays import Floats, Rows, digest
+from lftl.data.pool import Pool
+from lftl.labelling import training_labels
+from lftl.loop.guide_outputs import guide_features, name_logits
+from lftl.outputs import pool_of
+from lftl.settings import Recipe
+from lftl.store.cache import RowCache
+from lftl.store.checkpoint import Checkpoint, Labels, Model, PoolOutputs
+from lftl.store.hdf5 import Stored, loaded, rows_of
+from lftl.teacher.embedding import Embedding, whiten
+from lftl.teacher.experts import Opinions
+
+if TYPE_CHECKING:
+    from lftl.teacher.pseudo_labels import PseudoLabels
+
+_EMBEDDING_SETTINGS = ("embedding_width", "images_per_direction", "whitening", "whitening_images")
+_GUIDE_SETTINGS = ("guide", "guide_size", "prompts", *_EMBEDDING_SETTINGS)
+_BATCH_NORM_SETTINGS = ("batch_norm_images", "batch_norm_batch_size")
+
+
+def with_embeddings(
+    checkpoint: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
+) -> PoolOutputs:
+    """`outputs` with `embedding`, `guide` and `name_logits` as this recipe gives them."""
+    pool, model = pool_of(outputs), checkpoint.model
+    if recipe.guide == "none":
+        outputs = replace(outputs, guide=None, name_logits=None)
+    elif outputs.guide is None or _differ(checkpoint.recipe, recipe, _GUIDE_SETTINGS):
+        features = guide_features(pool, recipe, device)
+        guide = whiten(features.__getitem__, len(pool), recipe)
+        names = name_logits(features, checkpoint, recipe)
+        outputs = replace(outputs, guide=guide, name_logits=names)
+    if outputs.embedding is None or _differ(checkpoint.recipe, recipe, _EMBEDDING_SETTINGS):
+        own = _whole_pool("backbone_embedding", _EMBEDDING_SETTINGS, model, pool, recipe, device)
+        outputs = replace(outputs, embedding=own)
+    return outputs
+
+
+def with_opinions(
+    checkpoint: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
+) -> PoolOutputs:
+    """`outputs` with all that the teacher needs. The first model to meet a pool is its source."""
+    outputs = with_embeddings(checkpoint, outputs, recipe, device)
+    if outputs.source_logits is not None:
+        return outputs
+    model, pool = checkpoint.model, pool_of(outputs)
+    renormalised = None
+    if any(name.endswith("running_mean") for name in loaded(model.weights)):
+        job = ("renormalised_logits", _BATCH_NORM_SETTINGS, model, pool, recipe, device)
+        renormalised = _whole_pool(*job)
+    return replace(outputs, source_logits=outputs.logits, renormalised_logits=renormalised)
+
+
+def points_of(outputs: PoolOutputs, recipe: Recipe) -> Callable[[Rows], Floats]:
+    """The stored embeddings' points for any rows, without reading the others."""
+    spaces = [space for space in (outputs.embedding, outputs.guide) if space is not None]
+    return lambda rows: Embedding(*(rows_of(s, rows) for s in spaces)).points(recipe.guide_share)
+
+
+def pseudo_labels(outputs: PoolOutputs, labels: Labels, recipe: Recipe) -> "PseudoLabels":
+    """The teacher's verdict on `outputs` from `with_opinions`."""
+    from lftl.teacher.pseudo_labels import teach  # SciPy's optimisers are slow to import
+
+    assert outputs.source_logits is not None
+    assert outputs.embedding is not None
+    others = (outputs.renormalised_logits, outputs.name_logits)
+    opinions = Opinions(loaded(outputs.source_logits), *map(_if_any, others))
+    embedding = Embedding(loaded(outputs.embedding), _if_any(outputs.guide))
+    return teach(opinions, embedding, *training_labels(labels, pool_of(outputs)), recipe)
+
+
+def _if_any(table: Floats | Stored[Floats] | None) -> Floats | None:
+    return None if table is None else loaded(table)
+
+
+def _differ(first: Recipe, second: Recipe, settings: tuple[str, ...]) -> bool:
+    return any(getattr(first, name) != getattr(second, name) for name in settings)
+
+
+def _whole_pool(
+    name: str, settings: tuple[str, ...], model: Model, pool: Pool, recipe: Recipe, device: str
+) -> Floats:
+    """The pass of this `name` in `training.passes`, whose rows depend on all the pool's images."""
+
+    def compute(rows: Rows) -> Floats:
+        from lftl.training import passes
+
+        return ranks.everywhere(getattr(passes, name), model, pool, recipe, device)[rows]
+
+    inputs = (model.id, model.preprocessing, digest(pool.digests.tobytes()))
+    values = [getattr(recipe, setting) for setting in settings]
+    cache = RowCache(name, *inputs, values, recipe.precision, device)
+    return cache.fetch(np.arange(len(pool), dtype=np.uint64), compute)

@@ -1,1 +1,0 @@
-"""Which images are alike, and what that says about their classes."""

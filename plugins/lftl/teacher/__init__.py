@@ -1,0 +1,1 @@
+"""The teacher: pseudo-labels for a pool, from experts whose trust is measured."""

@@ -1,0 +1,155 @@
+"""A round in which the user's model, the student, learns the teacher's targets."""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from lftl import ranks
+from lftl.arrays import Floats
+from lftl.models.network import set_classifier
+from lftl.training.head import HeadData, fit_head, logits_of, ridge_head
+from lftl.training.inference import infer
+from lftl.training.round_data import AdaptationState, Guidance
+from lftl.training.trainer import FULL_EFFORT, Effort, Trainer
+from lftl.training.validation import Validation, shortfall
+
+log = logging.getLogger(__name__)
+
+
+class Distillation:
+    """Fits the head, trains the backbone if the head falls short, and keeps only what helped."""
+
+    def __init__(self, trainer: Trainer, guidance: Guidance) -> None:
+        self._trainer, self._guidance = trainer, guidance
+        self._network, self._data, self._recipe = trainer.network, trainer.data, trainer.recipe
+        self._is_guided = self._recipe.guide != "none"
+        self._fits_head = self._recipe.head_epochs and not self._recipe.freeze_classifier
+        judged = (self._data.pool.digests, guidance.targets)
+        self._head_check = Validation.of_head(*judged, self._recipe)
+        self._backbone_check = Validation.of_backbone(*judged, self._data.rows, self._recipe)
+
+    def run(self, start: AdaptationState) -> AdaptationState:
+        parent = self._weights()
+        end = self._with_new_head(start)
+        if effort := self._effort(end):
+            end = self._with_new_backbone(end, effort)
+        if self._is_worse_than_parent(end):
+            log.info("This round does worse than its parent on held-out images, so it is undone.")
+            self._network.load_state_dict(parent)
+            end = replace(
+                start,
+                held_out_logits=self._guidance.parent_logits,
+                steps=end.steps,
+                shortfall=end.shortfall,
+                fell_back=True,
+            )
+        momentum = self._recipe.bank_momentum
+        bank = momentum * end.features[self._data.rows] + (1 - momentum) * end.bank
+        return replace(end, bank=bank)
+
+    def _with_new_head(self, state: AdaptationState) -> AdaptationState:
+        check, base = self._check(state), self._guidance.base_classifier
+        if not self._fits_head:
+            held_out = state.logits[check.rows]
+        else:
+            data = self._head_data(state.features)
+            head = ranks.once(lambda: fit_head(data, base, check, self._recipe))
+            log.debug("The head's ridge penalty is %g.", head.ridge)
+            if math.isinf(head.ridge) and not state.deep:
+                log.info("No new head does better on held-out images, so the first one stays.")
+            set_classifier(self._network.classifier, head.classifier)
+            state = replace(state, logits=logits_of(head.classifier, state.features))
+            held_out = head.held_out_logits
+        logits = state.logits.copy()
+        logits[check.rows] = held_out
+        return replace(state, held_out_logits=logits, shortfall=check.shortfall(held_out))
+
+    def _head_data(self, features: Floats) -> HeadData:
+        data, recipe, targets = self._data, self._recipe, self._guidance.targets
+        weights = np.full(len(features), recipe.beta_pseudo, np.float32)
+        weights[data.rows] = recipe.head_label_weight
+        if not data.source:
+            return HeadData(features, targets, weights)
+        images, classes = data.source
+        source_weight = np.float32(recipe.beta_source * len(features) / len(classes))
+        return HeadData(
+            np.vstack([features, self._trainer.pool_outputs(self._trainer.pooled(images))[0]]),
+            np.vstack([targets, classes[:, None] == np.arange(targets.shape[1])]),
+            np.concatenate([weights, np.full(len(classes), source_weight)]),
+        )
+
+    def _effort(self, state: AdaptationState) -> Effort | None:
+        """How hard to train the backbone, if at all."""
+        recipe = self._recipe
+        if recipe.depth != "auto":
+            return FULL_EFFORT if recipe.depth == "backbone" else None
+        # How far the teacher has moved from all that the backbone has been taught.
+        drift = shortfall(self._guidance.targets, self._guidance.taught)
+        if state.deep:
+            gap, tolerated = drift, recipe.tolerated_drift
+        elif self._is_guided:
+            gap, tolerated = state.shortfall or 0.0, recipe.tolerated_shortfall
+        else:  # any head can copy a teacher that has only its features
+            gap, tolerated = drift, recipe.tolerated_shift
+        judged = len(self._backbone_check.rows) > 1
+        if gap <= tolerated or drift <= recipe.tolerated_drift or not judged:
+            return None
+        log.info("The head alone falls short of the teacher, so the backbone is trained.")
+        return Effort(min(1.0, drift / recipe.full_effort), min(1.0, gap / recipe.full_effort))
+
+    def _with_new_backbone(self, state: AdaptationState, effort: Effort) -> AdaptationState:
+        trainer, check, undone = self._trainer, self._backbone_check, self._weights()
+        trainer.prepare_batch_norm(state)
+        if self._fits_head:  # a head that has learnt the pool by heart leaves nothing to learn
+            job = (self._head_data(state.features), self._guidance.base_classifier)
+            head = ranks.once(lambda: ridge_head(*job, self._recipe.starting_ridge, self._recipe))
+            set_classifier(self._network.classifier, head)
+        before, targets = self._weights(), self._guidance.targets
+        vpa = trainer.steps(state.bank, self._recipe.frozen, targets, check.rows, effort)
+        steps = vpa.train(trainer.rng, trainer.savepoint)
+        self._keep_share_of_change(before)
+        if not self._backbone_has_helped(state):
+            log.info("Training the backbone did not help on held-out images, so it is undone.")
+            self._network.load_state_dict(undone)
+            return replace(state, steps=steps, fell_back=True)
+        pooled = trainer.pooled()
+        features, logits = trainer.pool_outputs(pooled)
+        bank, embedding = vpa.bank.features.cpu().numpy(), pooled.embedding(self._recipe)
+        left = check.shortfall(logits[check.rows])
+        return AdaptationState(features, logits, bank, logits, embedding, True, steps, left)
+
+    def _backbone_has_helped(self, state: AdaptationState) -> bool:
+        """It must beat the source model, unless it was asked for, and not lose to the new head."""
+        trainer, check = self._trainer, self._backbone_check
+        if not len(check.rows):
+            return True
+        assert state.held_out_logits is not None
+        after = infer(self._network, trainer.images, check.rows, trainer.runtime)[1]
+        source = self._guidance.source_logits[check.rows]
+        if self._is_guided and check.is_better(state.held_out_logits[check.rows], after):
+            return False
+        if self._recipe.depth == "backbone":
+            return not check.is_better(source, after)
+        return check.is_better(after, source)
+
+    def _is_worse_than_parent(self, state: AdaptationState) -> bool:
+        parent, check = self._guidance.parent_logits, self._check(state)
+        if parent is None or state.held_out_logits is None:
+            return False
+        return check.is_better(parent[check.rows], state.held_out_logits[check.rows])
+
+    def _check(self, state: AdaptationState) -> Validation:
+        """A trained backbone has seen the other folds, so they would flatter it."""
+        return self._backbone_check if state.deep else self._head_check
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        return {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
+
+    @torch.no_grad()
+    def _keep_share_of_change(self, before: dict[str, torch.Tensor]) -> None:
+        """Weights part of the way keep more of the old domain, and lose little of the new one."""
+        for name, parameter in self._network.named_parameters():
+            parameter.lerp_(before[name], 1 - self._recipe.kept_share)

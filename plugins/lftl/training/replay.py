@@ -1,0 +1,62 @@
+"""Rehearsing the old domain without its images.
+
+Batch norm's stored statistics describe the old domain. A network that normalises pool images by
+the pool's own statistics therefore passes activations like the old domain's to each next layer.
+Keeping that network's outputs as they were keeps much of the old domain's accuracy.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lftl.arrays import Floats
+from lftl.models.network import Network, set_classifier
+from lftl.settings import Recipe
+from lftl.training.batch_norm import renormalise
+from lftl.training.inference import prepared
+from lftl.training.inputs import Inputs
+from lftl.training.runtime import Runtime
+
+
+class Replay:
+    """Call it with a batch of inputs for a loss on the weights of `network`.
+
+    `classifier` is the one that suited the old domain.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        classifier: Floats,
+        inputs: Inputs,
+        recipe: Recipe,
+        runtime: Runtime,
+        rng: np.random.Generator,
+    ) -> None:
+        self._recipe, self._runtime = recipe, runtime
+        self._renormalised = _with_own_statistics(network).eval()
+        renormalise(self._renormalised, inputs, recipe, runtime, rng)
+        self._old_backbone = prepared(self._renormalised.backbone, runtime)
+        self._old_head = copy.deepcopy(self._renormalised.head()).eval()
+        set_classifier(self._old_head.classifier, classifier)
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        recipe, batch = self._recipe, batch[: self._recipe.replay_batch_size]
+        with torch.no_grad():
+            old_features, old_logits = self._old_head(self._old_backbone(batch))
+        with self._runtime.autocast():
+            features, logits = self._renormalised(batch)
+        heat = recipe.replay_temperature
+        new, old = (logits / heat).log_softmax(dim=1), (old_logits / heat).softmax(dim=1)
+        divergence = heat**2 * functional.kl_div(new, old, reduction="batchmean")
+        drift = (features - old_features).square().sum() / old_features.square().sum().clamp(1e-12)
+        return divergence + recipe.replay_feature_weight * drift
+
+
+def _with_own_statistics(network: Network) -> Network:
+    """A copy that shares the weights, but not batch norm's statistics."""
+    shared: dict[int, nn.Parameter] = {id(weight): weight for weight in network.parameters()}
+    return copy.deepcopy(network, shared)
