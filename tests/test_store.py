@@ -214,7 +214,7 @@ def test_stored_rows_are_read_in_any_order(r2, monkeypatch):
 def test_format_1_opens_whole_and_goes_on_with_todays_default():
     path, pool = FIXTURES / "format_1" / "ckpt_r1", FIXTURES / "format_1" / "pool"
     checkpoint = load_checkpoint(path)
-    with h5py.File(path) as file:
+    with h5py.File(path, locking=False) as file:
         weights, stored = loaded(checkpoint.model.weights), json.loads(file["recipe"][0])
         assert all(np.array_equal(weights[name], file["weights"][name]) for name in file["weights"])
         assert np.array_equal(checkpoint.anchors.features, file["anchors/features"])

@@ -105,7 +105,7 @@ def test_a_head_that_suffices_spares_the_backbone(r0, pool, labels):
 
 def test_training_that_does_harm_is_undone_and_not_repeated(r0, pool, labels, caplog):
     caplog.set_level(logging.INFO, "lftl")
-    adapted = rounds.adapt(r0, labels, pool=pool, tolerated_shift=0, lr=3, **DEFAULT)
+    adapted = rounds.adapt(r0, labels, pool=pool, tolerated_shift=0, lr=0.5, **DEFAULT)
     assert adapted.history[-1].fell_back
     assert "undone" in caplog.text
     assert same_backbone(adapted, load_checkpoint(r0))

@@ -1,9 +1,9 @@
 """Running lftl on a task of the suite, and keeping each result so that a rerun resumes."""
 
-import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -39,6 +39,7 @@ class Suite:
     out: Path
     tasks: tuple[str, ...]
     seeds: int
+    scratch: TemporaryDirectory = field(default_factory=TemporaryDirectory)
 
     def results(self, name, measure, tasks=None, seeds=None):
         """{task: [`measure(task, seed)` for each seed]}."""
@@ -70,7 +71,7 @@ class Suite:
 
     def imported(self, task, state, architecture=plain_torch.RESNET):
         library = "torchvision" if architecture == plain_torch.RESNET else "timm"
-        path = self._scratch(task) / "weights.pt"
+        path = Path(self.scratch.name, "weights.pt")
         torch.save(state, path)
         return import_model(
             weights=path,
@@ -81,7 +82,7 @@ class Suite:
 
     def listed(self, task, part):
         """An image list. The pool's has no labels, so that none can reach lftl unasked."""
-        path = self._scratch(task) / f"{part}.txt"
+        path = Path(self.scratch.name, f"{part}.txt")
         names = dict(zip(task.classes, task.names or task.classes, strict=True))
         lines = (f"{file} {names[c] * (part != 'pool')}" for file, c in getattr(task, part))
         path.write_text("\n".join(line.strip() for line in lines))
@@ -115,9 +116,3 @@ class Suite:
                 entry["teacher"] = 100 * np.mean(loaded(consensus).argmax(axis=1) == classes)
             entries.append(entry | self.accuracies(checkpoint, task))
         return entries
-
-    def _scratch(self, task):
-        """One for each process, so that several can share `out`."""
-        folder = self.out / "scratch" / f"{task.name}-{os.getpid()}"
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder

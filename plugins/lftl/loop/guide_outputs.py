@@ -26,12 +26,12 @@ def guide_features(pool: Pool, recipe: Recipe, device: str) -> Floats:
 
 
 def name_logits(features: Floats, checkpoint: Checkpoint, recipe: Recipe) -> Floats | None:
-    """(N, C) zero-shot logits, averaged over the prompts. None if the guide reads no text."""
+    """(N, C) zero-shot logits, averaged over the prompts. None if the guide has no text side."""
     described, prompts = checkpoint.descriptions, recipe.prompts.split("|")
     phrases = [described.get(name) or as_words(name) for name in checkpoint.model.classes]
     texts = [prompt.replace("{}", phrase) for prompt in prompts for phrase in phrases]
     vectors = _text_vectors(texts, recipe.guide)
-    if not vectors.any():
+    if vectors.shape[1] != features.shape[1]:
         return None
     return unit_rows(features) @ vectors.reshape(len(prompts), len(phrases), -1).mean(axis=0).T
 

@@ -59,11 +59,11 @@ def load_guide(name: str, side: int) -> tuple[nn.Module, Preprocessing]:
 def embed_phrases(name: str, phrases: Sequence[str]) -> Floats:
     """(len(phrases), D): times a unit image feature, a row gives that phrase's logit.
 
-    A guide without a text side gives zeros.
+    A guide without a text side gives one column of zeros.
     """
     with _loading(name):
         model = None if _is_timm(name) else _transformers_model(name)
-        if not hasattr(model, "get_text_features"):
+        if not (hasattr(model, "get_text_features") and hasattr(model, "logit_scale")):
             return torch.zeros(len(phrases), 1).numpy()
         return _embedded(model, name, phrases)
 
