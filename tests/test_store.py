@@ -246,3 +246,20 @@ def test_a_checkpoint_of_format_2_opens_and_continues():
     adapted = rounds.adapt(checkpoint, pool=FIXTURES / "format_1" / "pool")
     assert (adapted.round, adapted.descriptions) == (3, checkpoint.descriptions)
     assert np.array_equal(loaded(adapted.pool.source_logits), loaded(checkpoint.pool.source_logits))
+
+
+def test_a_folder_that_another_command_removes_is_passed_over(cold_cache, monkeypatch):
+    kept, doomed = RowCache("kept"), RowCache("doomed")
+    for cache in (kept, doomed):
+        cache.add([(np.arange(2, dtype=np.uint64), np.ones((2, 3)))])
+    real = os.scandir
+
+    def scandir(path):
+        if str(path).rstrip("/") == str(doomed.folder):
+            raise FileNotFoundError(path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert [file.parent for file in cached_files()] == [kept.folder]
+    doomed.refresh()
+    assert not doomed.holds(np.arange(2, dtype=np.uint64)).any()

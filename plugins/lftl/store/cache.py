@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from lftl.arrays import Array, Digests, Mask, Rows, blocks, find_in_sorted
-from lftl.store.cache_folder import SUFFIX, folder_for, remove_file
+from lftl.store.cache_folder import SUFFIX, files_in, folder_for, remove_file
 from lftl.store.shards import SHARD_BYTES, Shard, ShardWriter
 
 _READ_BYTES, _READERS = 8 << 20, 8  # for one thread
@@ -37,7 +37,7 @@ class RowCache:
     def refresh(self) -> None:
         """Notice the shards that have been written or removed since."""
         known, self._shards = {shard.path: shard for shard in self._shards}, []
-        for path in sorted(self.folder.glob(f"*{SUFFIX}"), reverse=True):  # the latest first
+        for path in sorted(files_in(self.folder, f"*{SUFFIX}"), reverse=True):  # the latest first
             try:
                 self._shards.append(known.get(path) or Shard(path))
             except (OSError, KeyError, RuntimeError):

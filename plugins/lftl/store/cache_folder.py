@@ -1,5 +1,6 @@
 """The cache's folder, and keeping it within its limit."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Collection, Iterable
@@ -43,10 +44,16 @@ def kind_of(file: Path) -> str:
     return file.parent.name.partition("-")[0]
 
 
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.glob`, this bears another command removing a folder in the meantime."""
+    names = glob.glob(pattern, root_dir=folder, include_hidden=True)  # noqa: PTH207
+    return [folder / name for name in names]
+
+
 def cached_files() -> dict[Path, int]:
     """The size of every file that lftl put in the cache, least recently used first."""
     stats = {}
-    for path in cache_folder().glob(f"*/*{SUFFIX}*"):
+    for path in files_in(cache_folder(), f"*/*{SUFFIX}*"):
         with suppress(FileNotFoundError):
             stats[path] = path.stat()
     return {path: stats[path].st_size for path in sorted(stats, key=lambda p: stats[p].st_mtime)}

@@ -10,7 +10,7 @@ from lftl.errors import LftlError
 from lftl.store import hdf5
 from lftl.store.atomic import atomic_path
 from lftl.store.cache import folders_in_use
-from lftl.store.cache_folder import SUFFIX, folder_for, make_room, name_for, remove_file
+from lftl.store.cache_folder import SUFFIX, files_in, folder_for, make_room, name_for, remove_file
 
 SECONDS_BETWEEN_SAVES = 60.0
 
@@ -51,5 +51,5 @@ def savepoint_folder(*job: object) -> Iterator[Path]:
     """A folder for a command's savepoints, which is emptied only if the block succeeds."""
     folder = folder_for("progress", *job)
     yield folder
-    for path in folder.glob(f"*{SUFFIX}*"):
+    for path in files_in(folder, f"*{SUFFIX}*"):
         remove_file(path)
