@@ -67,7 +67,6 @@ def guides(suite):
         "SigLIP 2, names `c0`, `c1`, ...": Case("codes", task=coded, settings=head),
         "SigLIP 2, names swapped": Case("swapped", task=swapped, settings=head),
         "SigLIP 2 at 160 pixels": Case(settings=head | {"guide_size": 160}),
-        "SigLIP": Case(settings=head | {"guide": "google/siglip-base-patch16-224"}),
         "DINOv2-S": Case(settings=head | {"guide": DINOV2}),
         "none": Case(settings=head | {"guide": "none"}),
     }
