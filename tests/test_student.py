@@ -9,6 +9,7 @@ from helpers import answers_for, clusters, same_weights
 from sklearn.linear_model import LogisticRegression
 
 from lftl import LftlError, rounds
+from lftl.arrays import logits_of
 from lftl.data.pixels import Pixels
 from lftl.data.pool import open_pool
 from lftl.models.network import classifier_of
@@ -19,7 +20,7 @@ from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.training import distillation
 from lftl.training.batches import epoch_lengths
-from lftl.training.head import HeadData, fit_head, logits_of, ridge_head
+from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inputs import ImageInputs
 from lftl.training.optimiser import Optimiser
 from lftl.training.replay import Replay

@@ -69,5 +69,10 @@ def softmax(logits: Floats) -> Floats:
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
+def logits_of(classifier: Floats, features: Floats) -> Floats:
+    """(N, C) from a (C, D + 1) classifier, whose last column is the bias, and (N, D) features."""
+    return features @ classifier[:, :-1].T + classifier[:, -1]
+
+
 def unit_rows(features: Floats) -> Floats:
     return features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.arrays import Floats, LazyRows, Rows, find
+from lftl.arrays import Floats, LazyRows, Rows, find, logits_of
 from lftl.budget import Budget, label_count
 from lftl.data.tools.forms import Question, Ticket
 from lftl.errors import LftlError
@@ -97,7 +97,7 @@ def candidates_at(
         previous=None if earlier is None else lazily(earlier),
         features=lambda: rows_of(outputs.features, rows),
         labelled_features=lambda: rows_of(outputs.features, labelled),
-        classify=lambda points: points @ classifier()[:, :-1].T + classifier()[:, -1],
+        classify=lambda points: logits_of(classifier(), points),
         recipe=recipe,
         stored_neighbourhood=neighbourhood,
     )

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from lftl import ranks
-from lftl.arrays import Floats
+from lftl.arrays import Floats, logits_of
 from lftl.models.network import set_classifier
-from lftl.training.head import HeadData, fit_head, logits_of, ridge_head
+from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inference import infer
 from lftl.training.round_data import AdaptationState, Guidance
 from lftl.training.trainer import FULL_EFFORT, Effort, Trainer

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lftl.arrays import Floats, Mask, Rows
+from lftl.arrays import Floats, Mask, Rows, logits_of
 from lftl.settings import Recipe, numbers_in
 from lftl.teacher.embedding import main_directions
 from lftl.training.validation import Validation
@@ -67,10 +67,6 @@ def ridge_head(data: HeadData, base: Floats, ridge: float, recipe: Recipe) -> Fl
     regression = _Regression(data, base, recipe)
     everything = np.ones((1, len(regression.rows)), bool)
     return regression.classifier(regression.solve(regression.no_change(1), everything, ridge)[0])
-
-
-def logits_of(classifier: Floats, features: Floats) -> Floats:
-    return features @ classifier[:, :-1].T + classifier[:, -1]
 
 
 class _Regression:
