@@ -9,7 +9,7 @@ import click
 
 from lftl import ranks
 from lftl.errors import LftlError
-from lftl_cli import (
+from lftl_cli.commands import (
     adapt,
     cache,
     demo,

@@ -52,7 +52,7 @@ def with_settings(**flags: Decorator) -> Decorator:
 
 
 def _assigned(assignments: Sequence[str]) -> dict[str, Any]:
-    from lftl.settings import Recipe
+    from lftl.config.settings import Recipe
 
     values: dict[str, Any] = {}
     for assignment in assignments:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lftl.preprocessing import Preprocessing
+from lftl.config.preprocessing import Preprocessing
 from lftl_cli.terminal import percent, print_table, say
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lftl import progress
+from lftl.utils import progress
 
 if TYPE_CHECKING:
     from rich.progress import Progress

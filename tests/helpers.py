@@ -7,8 +7,8 @@ import numpy as np
 from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
-from lftl.arrays import unit_rows
 from lftl.store.hdf5 import loaded
+from lftl.utils.arrays import unit_rows
 from lftl_cli.main import main
 
 CLASSES = ["bar", "cross", "disc"]

@@ -9,9 +9,9 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.shifts import plain_torch
 from benchmarks.shifts.suite import FIVE_ROUNDS
 from benchmarks.shifts.tasks import shuffled
+from lftl.config.recipe_files import load_recipe
 from lftl.data.pool import open_pool
 from lftl.loop.guide_outputs import guide_features
-from lftl.recipe_files import load_recipe
 
 
 def fine_tuning(suite, task, seed):

@@ -8,7 +8,7 @@ from PIL import Image
 from torch.nn import functional
 from torchvision.transforms import v2
 
-from lftl.training.runtime import choose_runtime
+from lftl.training.devices import choose_runtime
 
 RESNET = "resnet18"
 OTHER_ARCHITECTURES = {

@@ -9,14 +9,14 @@ import torch
 from timm.models._hub import save_for_hf
 
 from benchmarks.speed.pictures import draw
-from lftl.arrays import blocks, softmax, unit_rows
+from lftl.config.preprocessing import Preprocessing
+from lftl.config.recipe_files import load_recipe
 from lftl.models.records import new_network, record
-from lftl.preprocessing import Preprocessing
-from lftl.recipe_files import load_recipe
 from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import Architecture, Checkpoint, PoolOutputs, Round
 from lftl.store.checkpoint_file import save_checkpoint
-from lftl.workers import in_parallel
+from lftl.utils.arrays import blocks, softmax, unit_rows
+from lftl.utils.parallel import in_parallel
 
 
 def write(maker, path, *arguments):

@@ -12,19 +12,19 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision import datasets, transforms
 
 from benchmarks.speed.generated import embedding
+from lftl.config.preprocessing import Preprocessing
+from lftl.config.settings import Recipe
 from lftl.data.pixels import Pixels, readable
 from lftl.data.pool import open_pool
 from lftl.models.records import restore
-from lftl.preprocessing import Preprocessing
-from lftl.settings import Recipe
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.teacher.graph import nearest, neighbour_graph
 from lftl.training.bank import AnchorBank
+from lftl.training.devices import choose_runtime
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs
 from lftl.training.passes import pool_pass
-from lftl.training.runtime import choose_runtime
 from lftl.training.vpa import Examples, VpaRound
 
 BATCH = 64

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from lftl import rounds
+from lftl.config.recipe_files import load_recipe
+from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource
 from lftl.errors import LftlError
-from lftl.recipe_files import load_recipe
 from lftl.sampling.registry import find_strategy
-from lftl.settings import Recipe
 from lftl.simulation import simulate
 
 _MEASURES = ("accuracy", "mean_class_accuracy", "accuracy_unqueried", "seconds")

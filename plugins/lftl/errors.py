@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from itertools import islice
+
+_MOST_PROBLEMS = 100
+_MOST_LETTERS = 300
 
 
 class LftlError(ValueError):
@@ -25,3 +29,17 @@ def raise_all(heading: str, problems: Sequence[str]) -> None:
     """Report every problem at once, so that one edit can mend them all."""
     if problems:
         raise LftlError("\n  ".join([f"{heading}:", *problems]))
+
+
+def raise_first(heading: str, problems: Iterable[str]) -> None:
+    """Report the first problems, without looking further, so a huge bad file fails quickly."""
+    found = [shortened(problem) for problem in islice(problems, _MOST_PROBLEMS + 1)]
+    if len(found) > _MOST_PROBLEMS:
+        found[-1] = f"and more: these are the first {_MOST_PROBLEMS}"
+    raise_all(heading, found)
+
+
+def shortened(text: str) -> str:
+    """The text, without its middle if it is too long for a message."""
+    half = _MOST_LETTERS // 2
+    return text if len(text) <= _MOST_LETTERS else f"{text[:half]}...{text[-half:]}"

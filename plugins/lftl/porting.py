@@ -8,11 +8,11 @@ from typing import Any
 from torch import nn
 
 from lftl import rounds
+from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.data.class_lists import read_class_list
 from lftl.errors import LftlError
 from lftl.models import exporting, importing
 from lftl.models.users_models import register_module
-from lftl.recipe_files import RecipeSource, load_recipe
 from lftl.store.atomic import atomic_path, check_free
 from lftl.store.checkpoint import Checkpoint
 from lftl.store.checkpoint_file import save_checkpoint

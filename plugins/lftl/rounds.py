@@ -11,26 +11,26 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.arrays import Rows, softmax
-from lftl.asked import note_questions
-from lftl.audit import audit as audit_of
-from lftl.budget import Budget
-from lftl.data.answers import LabelSource
+from lftl.annotation.answers import LabelSource
+from lftl.annotation.asked import note_questions
+from lftl.annotation.questions import Question
+from lftl.config.budget import Budget
+from lftl.config.recipe_files import RecipeSource, load_recipe
+from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource, read_descriptions
 from lftl.data.pool import Pool, file_digests, open_pool
-from lftl.data.tools.forms import Question
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
-from lftl.metrics import Evaluation, measure
-from lftl.outputs import outputs_on
-from lftl.recipe_files import RecipeSource, load_recipe
-from lftl.scoring import Batch, previous_logits, score_logits, score_pool
-from lftl.settings import Recipe
+from lftl.evaluation.audit import audit as audit_of
+from lftl.evaluation.metrics import Evaluation, measure
+from lftl.loop.outputs import outputs_on
+from lftl.loop.scoring import Batch, previous_logits, score_logits, score_pool
 from lftl.store.atomic import check_free
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.store.savepoints import savepoint_folder
+from lftl.utils.arrays import Rows, softmax
 
 CheckpointSource = str | Path | Checkpoint
 PoolSource = str | Path | Pool
@@ -118,7 +118,7 @@ def adapt(
     images = pool_for(checkpoint, pool)
     sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
 
-    from lftl.adapting import adapt_round
+    from lftl.loop.adapting import adapt_round
 
     source_images = _source_images(checkpoint, chosen, images) if chosen.beta_source else None
     with savepoint_folder(checkpoint.model.id, images.location, chosen) as savepoints:

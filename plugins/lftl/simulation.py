@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from lftl import rounds
-from lftl.budget import batch_sizes, label_count
+from lftl.annotation.ledger import unlabelled_rows
+from lftl.config.budget import batch_sizes, label_count
+from lftl.config.recipe_files import RecipeSource, load_recipe
+from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource
 from lftl.data.pool import Pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
-from lftl.labelling import unlabelled_rows
-from lftl.metrics import Evaluation
-from lftl.outputs import outputs_on, pool_of
-from lftl.recipe_files import RecipeSource, load_recipe
+from lftl.evaluation.metrics import Evaluation
+from lftl.loop.outputs import outputs_on, pool_of
 from lftl.sampling.registry import find_strategy
-from lftl.settings import Recipe
 from lftl.store.checkpoint import Checkpoint
 from lftl.store.checkpoint_file import load_checkpoint
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lftl.audit import Audit, audit
-from lftl.labelling import unlabelled_rows
-from lftl.outputs import pool_of
+from lftl.annotation.ledger import unlabelled_rows
+from lftl.evaluation.audit import Audit, audit
+from lftl.loop.outputs import pool_of
 from lftl.store.checkpoint import SKIPPED, Checkpoint, Round
 
 

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from lftl.data.text import parse_json, read_text
-from lftl.errors import LftlError
-from lftl.limits import MAX_CLASSES, check_limit, raise_first, shortened
+from lftl.errors import LftlError, raise_first, shortened
+from lftl.utils.limits import MAX_CLASSES, check_limit
+from lftl.utils.text import parse_json, read_text
 
 MAX_CLASS_LETTERS = 1000
 MAX_CLASS_LIST_BYTES = 50_000_000

@@ -6,9 +6,9 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps
 
-from lftl.arrays import Array
-from lftl.limits import MAX_PIXELS
-from lftl.preprocessing import Preprocessing
+from lftl.config.preprocessing import Preprocessing
+from lftl.utils.arrays import Array
+from lftl.utils.limits import MAX_PIXELS
 
 # Pillow opens files by content, and some of its other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")

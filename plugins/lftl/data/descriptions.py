@@ -5,9 +5,9 @@ from pathlib import Path
 
 from lftl.data.names import Names
 from lftl.data.tables import Headings, find_header, read_rows
-from lftl.data.text import read_text
-from lftl.errors import LftlError
-from lftl.limits import check_limit, raise_first
+from lftl.errors import LftlError, raise_first
+from lftl.utils.limits import check_limit
+from lftl.utils.text import read_text
 
 DescriptionSource = str | Path | Mapping[str, str]
 MAX_DESCRIPTION_BYTES = 10_000_000

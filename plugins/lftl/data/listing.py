@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from lftl.data.tables import find_header, read_rows
-from lftl.data.text import as_file_name, lines_of, read_text
-from lftl.errors import LftlError, some_of
-from lftl.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit, raise_first, shortened
+from lftl.errors import LftlError, raise_first, shortened, some_of
+from lftl.utils.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit
+from lftl.utils.text import as_file_name, lines_of, read_text
 
 _READABLE = "jpg jpeg jpe jfif png webp tif tiff bmp gif ppm pgm avif"
 _UNREADABLE = "heic heif jxl jp2 svg psd dng cr2 cr3 nef arw raf orf dcm exr"

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from lftl.errors import some_of, suggestion
-from lftl.limits import MAX_NAME_LETTERS, shortened
+from lftl.errors import shortened, some_of, suggestion
+from lftl.utils.limits import MAX_NAME_LETTERS
 
 _RAW_BYTES = re.compile("[\udc80-\udcff]+")
 _MOST_COMPARISONS = 100_000  # a few seconds of looking for nearest matches

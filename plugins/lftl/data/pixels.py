@@ -7,17 +7,17 @@ from typing import BinaryIO
 import numpy as np
 from PIL import UnidentifiedImageError
 
-from lftl import progress
-from lftl.arrays import Array, Rows, blocks, digest
+from lftl.config.preprocessing import Preprocessing
 from lftl.data.decode import DECODE_ERRORS, model_pixels
 from lftl.data.pool import Pool, report_unreadable
 from lftl.errors import LftlError
-from lftl.limits import MAX_IMAGE_BYTES
-from lftl.preprocessing import Preprocessing
 from lftl.store.cache import RowCache
 from lftl.store.cache_folder import PIXELS
 from lftl.store.shards import SHARD_BYTES, ShardWriter
-from lftl.workers import in_parallel, worker_count
+from lftl.utils import progress
+from lftl.utils.arrays import Array, Rows, blocks, digest
+from lftl.utils.limits import MAX_IMAGE_BYTES
+from lftl.utils.parallel import in_parallel, worker_count
 
 Failures = dict[str, str]  # the reason, by image ID
 _IMAGES_FOR_PROCESSES = 4000

@@ -11,12 +11,12 @@ from typing import Self
 
 import numpy as np
 
-from lftl import progress
-from lftl.arrays import Array, Digests, Rows, blocks, digest
 from lftl.data.listing import list_images
 from lftl.errors import LftlError
 from lftl.store.cache import RowCache
-from lftl.workers import in_parallel
+from lftl.utils import progress
+from lftl.utils.arrays import Array, Digests, Rows, blocks, digest
+from lftl.utils.parallel import in_parallel
 
 _FILES_FOR_THREADS, _FILES_FOR_PROCESSES = 100, 20_000
 log = logging.getLogger(__name__)

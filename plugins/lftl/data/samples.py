@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lftl.arrays import Array, Rows, digest
 from lftl.data.pool import Pool, file_digests
 from lftl.errors import LftlError
+from lftl.utils.arrays import Array, Rows, digest
 
 _ARRAY = "array:"
 EMPTY_POOL = Pool("", Path(), [], np.empty(0, np.uint64))

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from lftl.data.text import lines_of
 from lftl.errors import LftlError
-from lftl.limits import MAX_ROWS, check_limit
+from lftl.utils.limits import MAX_ROWS, check_limit
+from lftl.utils.text import lines_of
 
 MAX_CELLS = 5 * MAX_ROWS
 MAX_CELL_LETTERS = 50_000_000  # Label Studio exports hold whole pictures

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.arrays import Rows
 from lftl.data.class_lists import check_classes
 from lftl.data.listing import list_images
 from lftl.data.names import Names
-from lftl.errors import LftlError, some_of
-from lftl.limits import raise_first
+from lftl.errors import LftlError, raise_first, some_of
+from lftl.utils.arrays import Rows
 
 _SEVERAL_CELLS = re.compile(r"\t|[,;|]\S|^\d+[,;| ]+[\d.]+\b")
 

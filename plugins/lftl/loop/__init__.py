@@ -1,1 +1,1 @@
-"""What a round needs from a checkpoint, its pool and the guide."""
+"""One round: scoring and adapting, and the outputs and embeddings that they need."""

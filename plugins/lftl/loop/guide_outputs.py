@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from lftl import ranks
-from lftl.arrays import Floats, Rows, digest, unit_rows
+from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
-from lftl.settings import Recipe
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint
+from lftl.utils.arrays import Floats, Rows, digest, unit_rows
 
 
 def guide_features(pool: Pool, recipe: Recipe, device: str) -> Floats:

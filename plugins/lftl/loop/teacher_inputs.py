@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lftl import ranks
-from lftl.arrays import Floats, Rows, digest
+from lftl.annotation.ledger import training_labels
+from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
-from lftl.labelling import training_labels
 from lftl.loop.guide_outputs import guide_features, name_logits
-from lftl.outputs import pool_of
-from lftl.settings import Recipe
+from lftl.loop.outputs import pool_of
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, Labels, Model, PoolOutputs
 from lftl.store.hdf5 import Stored, loaded, rows_of
 from lftl.teacher.embedding import Embedding, whiten
 from lftl.teacher.experts import Opinions
+from lftl.utils.arrays import Floats, Rows, digest
 
 if TYPE_CHECKING:
     from lftl.teacher.pseudo_labels import PseudoLabels
@@ -67,7 +67,7 @@ def points_of(outputs: PoolOutputs, recipe: Recipe) -> Callable[[Rows], Floats]:
 
 
 def pseudo_labels(outputs: PoolOutputs, labels: Labels, recipe: Recipe) -> "PseudoLabels":
-    """The teacher's verdict on `outputs` from `with_opinions`."""
+    """The teacher's pseudo-labels for `outputs` from `with_opinions`."""
     from lftl.teacher.pseudo_labels import teach  # SciPy's optimisers are slow to import
 
     assert outputs.source_logits is not None

@@ -8,9 +8,9 @@ import timm
 import torch
 from torch import nn
 
+from lftl.config.preprocessing import Preprocessing
+from lftl.config.settings import Recipe
 from lftl.errors import LftlError, suggestion
-from lftl.preprocessing import Preprocessing
-from lftl.settings import Recipe
 from lftl.store.checkpoint import Architecture
 
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from lftl.errors import LftlError
-from lftl.extras import require
 from lftl.models.records import restore
 from lftl.models.users_models import TransformersLogits, build_classifier, find_head
 from lftl.store.checkpoint import Model
+from lftl.utils.extras import require
 
 
 def plain_classifier(model: Model) -> nn.Module:

@@ -12,9 +12,9 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from lftl.arrays import Floats, blocks
+from lftl.config.preprocessing import Preprocessing
 from lftl.errors import LftlError
-from lftl.preprocessing import Preprocessing
+from lftl.utils.arrays import Floats, blocks
 
 _WEIGHTS = "model.safetensors"
 _PHRASES_AT_ONCE = 64

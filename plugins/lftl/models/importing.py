@@ -13,9 +13,9 @@ import torchvision
 from PIL import Image
 from torch import Tensor, nn
 
+from lftl.config.preprocessing import Preprocessing
 from lftl.data.class_lists import check_classes
 from lftl.errors import LftlError, some_of, suggestion
-from lftl.limits import MAX_CLASSES, check_limit
 from lftl.models.backbones import pretrained_config
 from lftl.models.network import Network
 from lftl.models.records import new_network, record
@@ -27,8 +27,8 @@ from lftl.models.users_models import (
     register_module,
 )
 from lftl.models.weight_files import read_state_dict, without_prefix
-from lftl.preprocessing import Preprocessing
 from lftl.store.checkpoint import Architecture, Model
+from lftl.utils.limits import MAX_CLASSES, check_limit
 
 Changes = Mapping[str, Any]  # to the preprocessing that the model's library implies
 _USUAL = Preprocessing(keep_aspect=True)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lftl.arrays import Floats
+from lftl.utils.arrays import Floats
 
 
 class WeightNormLinear(nn.Module):

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from lftl.config.preprocessing import Preprocessing
 from lftl.errors import LftlError
 from lftl.models.backbones import create_backbone, output_width
 from lftl.models.network import Network, classifier_of, with_new_head
 from lftl.models.users_models import as_network, build_classifier
-from lftl.preprocessing import Preprocessing
 from lftl.store.checkpoint import Architecture, Model, Weights
 from lftl.store.hdf5 import loaded
 

@@ -6,11 +6,11 @@ import json
 import torch
 from torch import Tensor, nn
 
-from lftl.arrays import digest
 from lftl.errors import LftlError
 from lftl.models.backbones import create_backbone
 from lftl.models.network import Network
 from lftl.store.checkpoint import Architecture
+from lftl.utils.arrays import digest
 
 _registered: dict[str, nn.Module] = {}
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lftl.errors import LftlError
-from lftl.limits import memory_capped
+from lftl.utils.memory import memory_capped
 
 _DEEPEST_WRAPPING = 5
 _MOST_INFLATION = 4  # real weights hardly compress

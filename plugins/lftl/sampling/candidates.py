@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows, Table, row_blocks, unit_rows
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
+from lftl.utils.arrays import Floats, Rows, Table, row_blocks, unit_rows
 
 
 class Neighbourhood(NamedTuple):

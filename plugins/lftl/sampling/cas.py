@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lftl.arrays import Floats, Rows, blocks, softmax
 from lftl.errors import LftlError
+from lftl.utils.arrays import Floats, Rows, blocks, softmax
 
 _BLOCK_VALUES = 1 << 16  # temporaries stay in the processor's cache, whatever the pool's size
 

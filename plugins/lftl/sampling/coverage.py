@@ -1,4 +1,4 @@
-"""Coverage weighted by CAS: each pick stands for as many doubtful samples as it can.
+"""Coverage weighted by CAS: each pick stands for as many uncertain samples as it can.
 
 After uncertainty herding (arXiv 2412.20644).
 """
@@ -8,28 +8,28 @@ from itertools import starmap
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows, Table, blocks
+from lftl.config.settings import Recipe
 from lftl.sampling.candidates import Candidates, Picks, highest
 from lftl.sampling.cas import cas_of_parts
-from lftl.settings import Recipe
+from lftl.utils.arrays import Floats, Rows, Table, blocks
 
 _RECHECKED = 16
 
 
 def coverage(candidates: Candidates, count: int) -> Picks:
-    """The score of a pick is the weight of doubt that it newly covers."""
+    """The score of a pick is the weight of uncertainty that it newly covers."""
     all_points, covering, consensus = candidates.neighbourhood()
-    doubt, rng = _doubt(candidates, consensus), candidates.rng()
+    uncertainty, rng = _uncertainty(candidates, consensus), candidates.rng()
     recipe = candidates.recipe
     # Until labels have tested a model, its certainty says little, and least with few classes.
     fading = 0.5 ** (len(covering) / recipe.exploration_half_life)
-    doubt += fading * recipe.exploration / (candidates.logits[:1].shape[1] - 1)
+    uncertainty += fading * recipe.exploration / (candidates.logits[:1].shape[1] - 1)
     at_once = min(recipe.picks_per_shortlist, recipe.shortlist)
-    longlist, doubt = _sample(doubt, recipe.shortlist * math.ceil(count / at_once), rng)
+    longlist, uncertainty = _sample(uncertainty, recipe.shortlist * math.ceil(count / at_once), rng)
     points = all_points[longlist]  # in one go, as they may be spread over a large file
     free, rows, gains = np.arange(len(points)), list[int](), list[float]()
     while len(rows) < count:
-        places, weights = _sample(doubt[free], recipe.shortlist, rng)
+        places, weights = _sample(uncertainty[free], recipe.shortlist, rng)
         shortlist = free[places]
         wanted = min(count - len(rows), at_once)
         covered_by = np.vstack([covering, points[rows]])
@@ -40,7 +40,7 @@ def coverage(candidates: Candidates, count: int) -> Picks:
     return Picks(longlist[rows], np.array(gains, np.float32))
 
 
-def _doubt(candidates: Candidates, consensus: Table | None) -> Floats:
+def _uncertainty(candidates: Candidates, consensus: Table | None) -> Floats:
     """From 0 for the surest sample upwards. The teacher's view counts, if there is one."""
 
     def blended(rows: slice, now: Floats, before: Floats | None) -> tuple[Floats, Floats | None]:
@@ -63,7 +63,7 @@ def _sample(weights: Floats, size: int, rng: np.random.Generator) -> tuple[Rows,
     return rows[:-1], np.maximum(weights[rows[:-1]], priorities[-1]).astype(np.float32)
 
 
-def _likeness(first: Floats, second: Floats, temperature: float) -> Floats:
+def _similarity(first: Floats, second: Floats, temperature: float) -> Floats:
     kernel = (first / temperature) @ second.T
     kernel -= 1 / temperature
     return np.exp(kernel, out=kernel)
@@ -71,12 +71,12 @@ def _likeness(first: Floats, second: Floats, temperature: float) -> Floats:
 
 def _greedy(points: Floats, weights: Floats, covering: Floats, count: int, recipe: Recipe) -> Picks:
     temperature = recipe.coverage_temperature
-    kernel, covered = _likeness(points, points, temperature), np.zeros(len(points), np.float32)
+    kernel, covered = _similarity(points, points, temperature), np.zeros(len(points), np.float32)
     # A burst of near-identical frames is one thing to learn, however many frames it has.
     twins = (kernel > np.exp((recipe.twin_cosine - 1) / temperature)).sum(axis=1, dtype=np.float32)
     weights = weights / np.maximum(1, twins / recipe.most_twins)
     for block in blocks(len(covering), 1024):
-        covered = np.maximum(covered, _likeness(covering[block], points, temperature).max(axis=0))
+        covered = np.maximum(covered, _similarity(covering[block], points, temperature).max(axis=0))
 
     def gains_of(rows: Rows | slice) -> Floats:
         return (kernel[rows] - covered).clip(min=0) @ weights

@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
-from lftl.arrays import Floats, blocks
 from lftl.sampling.candidates import Candidates, Picks
+from lftl.utils.arrays import Floats, blocks
 
 
 def kmeans(candidates: Candidates, count: int) -> Picks:

@@ -10,7 +10,7 @@ from lftl.errors import LftlError, suggestion
 from lftl.sampling import geometry, uncertainty
 from lftl.sampling.candidates import Candidates, Picks, Strategy
 from lftl.sampling.coverage import coverage
-from lftl.sampling.foreign import from_modal_style
+from lftl.sampling.modal_style import from_modal_style
 
 ENTRY_POINT_GROUP = "lftl.strategies"
 STRATEGIES: dict[str, Strategy] = {

@@ -1,12 +1,12 @@
-"""Strategies that rank each sample by the model's doubt about it."""
+"""Strategies that rank each sample by the model's uncertainty about it."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from lftl.arrays import Floats, blocks, row_blocks, softmax
 from lftl.sampling.candidates import Candidates, Picks, highest, lowest
 from lftl.sampling.cas import cas_of_parts, top_two_gap
+from lftl.utils.arrays import Floats, blocks, row_blocks, softmax
 
 _BLOCK = 8192
 _DROPOUT = 0.5

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lftl.arrays import digest
 from lftl.errors import LftlError
+from lftl.utils.arrays import digest
 
 
 def check_free(path: Path, overwrite: bool = False) -> None:

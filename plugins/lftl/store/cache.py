@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.arrays import Array, Digests, Mask, Rows, blocks, find_in_sorted
 from lftl.store.cache_folder import SUFFIX, files_in, folder_for, remove_file
 from lftl.store.shards import SHARD_BYTES, Shard, ShardWriter
+from lftl.utils.arrays import Array, Digests, Mask, Rows, blocks, find_in_sorted
 
 _READ_BYTES, _READERS = 8 << 20, 8  # for one thread
 _in_use: "weakref.WeakSet[RowCache]" = weakref.WeakSet()

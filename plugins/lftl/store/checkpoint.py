@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.arrays import Array, Digests, Floats, Mask, Rows
+from lftl.config.preprocessing import Preprocessing
+from lftl.config.settings import Recipe
 from lftl.errors import LftlError
-from lftl.limits import MAX_SIDE
-from lftl.preprocessing import Preprocessing
-from lftl.settings import Recipe
 from lftl.store.hdf5 import Stored
+from lftl.utils.arrays import Array, Digests, Floats, Mask, Rows
+from lftl.utils.limits import MAX_SIDE
 
 Weights = Mapping[str, Array]
 SKIPPED = -1  # in place of a class
@@ -53,7 +53,7 @@ class PoolOutputs:
     logits: Floats | Stored[Floats]
     parent_logits: Floats | Stored[Floats] | None = None
     past_predictions: Rows | Stored[Rows] | None = None  # (N, rounds); -1 before an image came
-    # The teacher's inputs and verdict. docs/checkpoints.md describes each.
+    # The teacher's inputs and pseudo-labels. docs/checkpoints.md describes each.
     source_logits: Floats | Stored[Floats] | None = None
     renormalised_logits: Floats | Stored[Floats] | None = None
     name_logits: Floats | Stored[Floats] | None = None
@@ -99,7 +99,7 @@ class Round:
     steps: int = 0  # that this round spent on the backbone
     shortfall: float | None = None  # the model's accuracy below the teacher's, on held-out images
     fell_back: bool = False  # whether training was undone because it did not help
-    trust: Mapping[str, float] = field(default_factory=dict)  # the weight of each of the voices
+    trust: Mapping[str, float] = field(default_factory=dict)  # the weight of each of the opinions
 
     @property
     def trained(self) -> str:

@@ -8,11 +8,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from lftl.arrays import Floats
+from lftl.config.preprocessing import Preprocessing
+from lftl.config.settings import Recipe
 from lftl.errors import LftlError
-from lftl.limits import MAX_CLASSES, check_limit
-from lftl.preprocessing import Preprocessing
-from lftl.settings import Recipe
 from lftl.store import hdf5
 from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import (
@@ -27,6 +25,8 @@ from lftl.store.checkpoint import (
 )
 from lftl.store.hdf5 import Stored, loaded
 from lftl.store.migrations import migrated_settings
+from lftl.utils.arrays import Floats
+from lftl.utils.limits import MAX_CLASSES, check_limit
 
 FORMAT_VERSION = 2
 _EMBEDDINGS = ("embedding", "guide")

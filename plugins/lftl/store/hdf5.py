@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar
 import h5py
 import numpy as np
 
-from lftl.arrays import Array, Rows
 from lftl.errors import LftlError
+from lftl.utils.arrays import Array, Rows
 
 T = TypeVar("T")
 _CHUNK_ROWS = 256

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lftl.arrays import Array
 from lftl.errors import LftlError
 from lftl.store import hdf5
 from lftl.store.atomic import atomic_path
 from lftl.store.cache import folders_in_use
 from lftl.store.cache_folder import SUFFIX, files_in, folder_for, make_room, name_for, remove_file
+from lftl.utils.arrays import Array
 
 SECONDS_BETWEEN_SAVES = 60.0
 

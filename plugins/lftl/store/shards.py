@@ -10,11 +10,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from lftl.arrays import Array, Digests, Rows
 from lftl.errors import LftlError
 from lftl.store.atomic import atomic_path
 from lftl.store.cache_folder import SUFFIX, make_room
 from lftl.store.hdf5 import writing
+from lftl.utils.arrays import Array, Digests, Rows
 
 SHARD_BYTES = 32 << 20
 _GAP_BYTES = 64 << 10  # reading through a gap this small beats another system call

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows, blocks, unit_rows
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
+from lftl.utils.arrays import Floats, Rows, blocks, unit_rows
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lftl.arrays import Floats, softmax
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
 from lftl.teacher.propagation import Space
+from lftl.utils.arrays import Floats, softmax
 
 _MOST_SHUFFLES = 16
 
@@ -22,7 +22,7 @@ class Opinions:
 
 
 class Expert(NamedTuple):
-    voice: str  # which of the opinions it speaks for, or "consensus"
+    name: str  # a field of `Opinions`, or "consensus"
     probabilities: Floats
     prior: float  # its weight until labels say otherwise
 
@@ -37,10 +37,10 @@ def consult(opinions: Opinions, space: Space, recipe: Recipe) -> list[Expert]:
         "renormalised": recipe.prior_renormalised,
         "names": recipe.prior_names * names_trust,
     }
-    for voice, prior in priors.items():
-        if (logits := getattr(opinions, voice)) is not None:
+    for name, prior in priors.items():
+        if (logits := getattr(opinions, name)) is not None:
             smoothed = space.smooth(softmax(logits - logits.mean(axis=0)))
-            experts += [Expert(voice, softmax(logits), 0.0), Expert(voice, smoothed, prior)]
+            experts += [Expert(name, softmax(logits), 0.0), Expert(name, smoothed, prior)]
     return experts
 
 
@@ -56,11 +56,11 @@ def _consensus_logits(opinions: Opinions, space: Space, recipe: Recipe) -> tuple
     by_model, by_names = softmax(model), softmax(names)
     names_trust = min(1.0, recipe.names_gain * _reliability(by_names, by_model, space))
     names_trust *= space.support(model.shape[1])
-    model_doubt = recipe.model_discount * (1 - _reliability(by_model, by_names, space))
+    model_discount = recipe.model_discount * (1 - _reliability(by_model, by_names, space))
     # One opinion alone cannot tell its own bias from a skewed pool.
     model = opinions.model + names_trust * (model - opinions.model)
-    combined = (1 - names_trust * model_doubt) * model + names_trust * recipe.names_weight * names
-    return combined, names_trust
+    model_weight = 1 - names_trust * model_discount
+    return model_weight * model + names_trust * recipe.names_weight * names, names_trust
 
 
 def _reliability(opinion: Floats, other: Floats, space: Space) -> float:

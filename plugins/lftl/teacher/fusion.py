@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from lftl.arrays import Floats, Rows, softmax
-from lftl.settings import Recipe, numbers_in
+from lftl.config.settings import Recipe, numbers_in
 from lftl.teacher.experts import Expert
 from lftl.teacher.kernels import Kernel
 from lftl.teacher.propagation import Space
+from lftl.utils.arrays import Floats, Rows, softmax
 
 
 class _Fit(NamedTuple):

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from lftl.arrays import Floats, Rows, blocks, digest, row_blocks
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
 from lftl.store.cache import RowCache
-from lftl.workers import in_parallel, worker_count
+from lftl.utils.arrays import Floats, Rows, blocks, digest, row_blocks
+from lftl.utils.parallel import in_parallel, worker_count
 
 _BLOCK_VALUES = 1 << 22
 _INDEX, _REGIONS = "HNSW16,SQfp16", 500

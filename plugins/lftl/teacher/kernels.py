@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows, blocks
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
 from lftl.teacher.propagation import Space
+from lftl.utils.arrays import Floats, Rows, blocks
 
 _BLOCK_VALUES = 1 << 24
 

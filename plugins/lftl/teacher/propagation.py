@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from lftl.arrays import Floats, Rows, softmax
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
 from lftl.teacher.graph import neighbour_graph
-from lftl.workers import worker_count
+from lftl.utils.arrays import Floats, Rows, softmax
+from lftl.utils.parallel import worker_count
 
 _COLUMNS_AT_ONCE = 48
 NO_ROWS = np.empty(0, np.intp)

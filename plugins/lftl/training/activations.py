@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from lftl import ranks
-from lftl.arrays import Array, Digests, Floats, Rows
+from lftl.config.settings import Recipe
 from lftl.models.records import fingerprint, weights_of
-from lftl.settings import Recipe
 from lftl.store.cache import RowCache
 from lftl.teacher.embedding import whiten
 from lftl.training.inference import prepared, run_batches
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.runtime import Runtime
+from lftl.utils.arrays import Array, Digests, Floats, Rows
 
 
 class StoredActivations:
@@ -83,6 +83,6 @@ class StoredActivations:
         return (output.view(torch.int16) if output.element_size() == 2 else output).numpy()
 
 
-def behind(trunk: nn.Module | None, images: ImageInputs, runtime: Runtime) -> Inputs:
+def inputs_after(trunk: nn.Module | None, images: ImageInputs, runtime: Runtime) -> Inputs:
     """The inputs of whatever follows `trunk`."""
     return images if trunk is None else StoredActivations(trunk, images, runtime)

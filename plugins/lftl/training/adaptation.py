@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from lftl import ranks
+from lftl.config.settings import Recipe
 from lftl.errors import LftlError
 from lftl.models.records import record, restore
-from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
 from lftl.store.savepoints import Savepoint
+from lftl.training.devices import choose_runtime
 from lftl.training.distillation import Distillation
 from lftl.training.round_data import AdaptationState, RoundData
-from lftl.training.runtime import choose_runtime
 from lftl.training.trainer import Trainer
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
 from lftl.training.batches import shuffled_batches
 from lftl.training.inputs import Inputs
 from lftl.training.replicas import share_statistics
@@ -16,7 +16,7 @@ def has_batch_norm(network: nn.Module) -> bool:
     return any(isinstance(module, _BatchNorm) for module in network.modules())
 
 
-def renormalise(
+def recalibrate_bn(
     network: nn.Module, inputs: Inputs, recipe: Recipe, runtime: Runtime, rng: np.random.Generator
 ) -> None:
     momenta = {m: m.momentum for m in network.modules() if isinstance(m, _BatchNorm)}

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from lftl import ranks
-from lftl.arrays import Rows
-from lftl.budget import label_count
-from lftl.settings import Recipe
+from lftl.config.budget import label_count
+from lftl.config.settings import Recipe
+from lftl.utils.arrays import Rows
 
 
 def shuffled_batches(rows: Rows, size: int, rng: np.random.Generator) -> list[Rows]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lftl.arrays import Floats, softmax, unit_rows
+from lftl.utils.arrays import Floats, softmax, unit_rows
 
 
 def centroid_targets(features: Floats, logits: Floats) -> Floats:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from lftl import ranks
-from lftl.arrays import Floats, logits_of
 from lftl.models.network import set_classifier
 from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inference import infer
 from lftl.training.round_data import AdaptationState, Guidance
 from lftl.training.trainer import FULL_EFFORT, Effort, Trainer
 from lftl.training.validation import Validation, shortfall
+from lftl.utils.arrays import Floats, logits_of
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lftl.arrays import Floats, Mask, Rows, logits_of
-from lftl.settings import Recipe, numbers_in
+from lftl.config.settings import Recipe, numbers_in
 from lftl.teacher.embedding import main_directions
 from lftl.training.validation import Validation
+from lftl.utils.arrays import Floats, Mask, Rows, logits_of
 
 _CURVATURE = 0.05  # about that of cross-entropy; it only sets how fast L-BFGS converges
 

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lftl import progress, ranks
-from lftl.arrays import Floats, Rows, blocks
+from lftl import ranks
 from lftl.errors import LftlError
 from lftl.models.frozen import frozen_copy
 from lftl.models.network import Network
 from lftl.training.inputs import Inputs
 from lftl.training.runtime import Runtime
+from lftl.utils import progress
+from lftl.utils.arrays import Floats, Rows, blocks
 
 Forward = Callable[[Tensor], Tensor]
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from lftl import ranks
-from lftl.arrays import Rows
 from lftl.data.pixels import Pixels
 from lftl.training.runtime import Runtime
+from lftl.utils.arrays import Rows
 
 
 class Inputs(Protocol):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from lftl.config.settings import Recipe
 from lftl.errors import LftlError
 from lftl.models.network import Network
-from lftl.settings import Recipe
 from lftl.training.replicas import summed
 from lftl.training.runtime import Runtime
 

@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from lftl.arrays import Floats
+from lftl.config.settings import Recipe
 from lftl.data.pixels import Pixels
 from lftl.data.pool import Pool
 from lftl.models.guide import load_guide
 from lftl.models.network import Network
 from lftl.models.records import restore
-from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
 from lftl.training.activations import StoredActivations
-from lftl.training.batch_norm import renormalise
+from lftl.training.batch_norm import recalibrate_bn
+from lftl.training.devices import choose_runtime
 from lftl.training.inference import infer, outputs_of, prepared
 from lftl.training.inputs import ImageInputs
-from lftl.training.runtime import Runtime, choose_runtime
+from lftl.training.runtime import Runtime
+from lftl.utils.arrays import Floats
 
 
 def pool_pass(model: Model, pool: Pool, recipe: Recipe, device: str) -> tuple[Floats, Floats]:
@@ -33,7 +34,7 @@ def renormalised_logits(model: Model, pool: Pool, recipe: Recipe, device: str) -
     runtime = choose_runtime(device, recipe.precision)
     network = runtime.place(restore(model))
     images = ImageInputs(Pixels(pool, model.preprocessing), runtime)
-    renormalise(network, images, recipe, runtime, np.random.default_rng(0))
+    recalibrate_bn(network, images, recipe, runtime, np.random.default_rng(0))
     return infer(network, images, np.arange(len(pool)), runtime, "Renormalised pass")[1]
 
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lftl.arrays import Floats
+from lftl.config.settings import Recipe
 from lftl.models.network import Network, set_classifier
-from lftl.settings import Recipe
-from lftl.training.batch_norm import renormalise
+from lftl.training.batch_norm import recalibrate_bn
 from lftl.training.inference import prepared
 from lftl.training.inputs import Inputs
 from lftl.training.runtime import Runtime
+from lftl.utils.arrays import Floats
 
 
 class Replay:
@@ -38,7 +38,7 @@ class Replay:
     ) -> None:
         self._recipe, self._runtime = recipe, runtime
         self._renormalised = _with_own_statistics(network).eval()
-        renormalise(self._renormalised, inputs, recipe, runtime, rng)
+        recalibrate_bn(self._renormalised, inputs, recipe, runtime, rng)
         self._old_backbone = prepared(self._renormalised.backbone, runtime)
         self._old_head = copy.deepcopy(self._renormalised.head()).eval()
         set_classifier(self._old_head.classifier, classifier)

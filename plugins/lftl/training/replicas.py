@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, distributed, nn
 
 from lftl import ranks
-from lftl.arrays import Rows
 from lftl.models.network import Network, is_stock
 from lftl.training.runtime import Runtime
+from lftl.utils.arrays import Rows
 
 
 class _Batches(nn.Module):

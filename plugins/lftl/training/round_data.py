@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from lftl.arrays import Floats, Rows, digest
 from lftl.data.pool import Pool
+from lftl.utils.arrays import Floats, Rows, digest
 
 
 @dataclass(frozen=True)

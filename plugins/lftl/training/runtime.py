@@ -1,7 +1,5 @@
-"""The device and number format to compute in."""
+"""Computing on a device: moving tensors, mixed precision and random state."""
 
-import ctypes
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -12,11 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lftl import ranks
-from lftl.errors import LftlError
-
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _BYTES_WORTH_A_STREAM = 1 << 20
 
 
@@ -87,54 +81,6 @@ class Runtime:
         return rng
 
 
-def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
-    chosen = _choose_device(device.lower())
-    if chosen.type == "cpu":
-        _keep_freed_memory()
-    if chosen.type == "cuda":
-        torch.cuda.set_device(chosen)
-    return Runtime(
-        chosen, _native_dtype(chosen) if precision == "auto" else getattr(torch, precision)
-    )
-
-
-def _choose_device(name: str) -> torch.device:
-    present = ["cpu"]
-    if torch.cuda.is_available():
-        present += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if torch.backends.mps.is_available():
-        present.append("mps")
-    if name == "auto":
-        name = "cuda" if "cuda" in present else "cpu"
-    if name not in present:
-        raise LftlError(
-            f"There is no device {name!r} here. Choose from: auto, {', '.join(present)}."
-        )
-    if name == "cuda":
-        own = ranks.here().local_rank % torch.cuda.device_count()
-        return torch.device(name, own if ranks.here().shared else torch.cuda.current_device())
-    return torch.device(name)
-
-
 @cache
 def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
-
-
-def _native_dtype(device: torch.device) -> torch.dtype:
-    """Emulated half precision is slower than float32, so only native formats count."""
-    if device.type == "cuda":
-        major = torch.cuda.get_device_capability(device)[0]
-        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return torch.float32
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc returns each large buffer to the system, and faulting it back in costs a step half."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

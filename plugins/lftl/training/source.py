@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lftl import progress, ranks
-from lftl.arrays import Rows, digest
+from lftl import ranks
+from lftl.config.settings import Recipe
 from lftl.data.pixels import Pixels, readable
 from lftl.data.pool import Pool
 from lftl.data.truth import Truth
@@ -20,17 +20,19 @@ from lftl.models.backbones import describe_backbone
 from lftl.models.network import Network
 from lftl.models.records import fingerprint, new_network, record, weights_of
 from lftl.models.split import split
-from lftl.settings import Recipe
 from lftl.store.checkpoint import Model
 from lftl.store.savepoints import Savepoint
-from lftl.training.activations import behind
+from lftl.training.activations import inputs_after
 from lftl.training.batches import shuffled_batches
-from lftl.training.course import Task, work_through
+from lftl.training.devices import choose_runtime
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser, for_source_training
 from lftl.training.replicas import replicated, share_of, share_statistics
-from lftl.training.runtime import Runtime, choose_runtime
+from lftl.training.resuming import Task, run_resumably
+from lftl.training.runtime import Runtime
+from lftl.utils import progress
+from lftl.utils.arrays import Rows, digest
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,7 @@ def _train(
         network = new_network(architecture, len(classes), recipe.crop, first_weights)
         start, data = fingerprint(weights_of(network)), pool.digests.tobytes() + targets.tobytes()
         trunk, tail = split(runtime.place(network), recipe.source_frozen)
-        inputs = behind(
+        inputs = inputs_after(
             trunk, ImageInputs(Pixels(pool, preprocessing), runtime, recipe.flip), runtime
         )
         savepoint = Savepoint(savepoints, start, digest(data), runtime, ranks.here().world)
@@ -94,7 +96,7 @@ class _Training:
         state = {**self._optimiser.state, **best, "most_right": self._most_right}
         with progress.task("Training", self.recipe.source_epochs * len(training)) as advance:
             tasks = self._tasks(training, validation, rng, advance)
-            work_through(tasks, state, savepoint, self.runtime, rng)
+            run_resumably(tasks, state, savepoint, self.runtime, rng)
         self.network.load_state_dict(self._best)
 
     def _tasks(

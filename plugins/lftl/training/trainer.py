@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from lftl.arrays import Floats, Rows
+from lftl.config.preprocessing import Preprocessing
+from lftl.config.settings import Recipe
 from lftl.data.pixels import Pixels
 from lftl.data.pool import Pool
 from lftl.models.network import Network, classifier_of
 from lftl.models.split import hold_early_layers, split
-from lftl.preprocessing import Preprocessing
-from lftl.settings import Recipe
 from lftl.store.savepoints import Savepoint
-from lftl.training.activations import StoredActivations, behind
+from lftl.training.activations import StoredActivations, inputs_after
 from lftl.training.bank import AnchorBank
-from lftl.training.batch_norm import has_batch_norm, renormalise
+from lftl.training.batch_norm import has_batch_norm, recalibrate_bn
 from lftl.training.centroids import centroid_targets
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
@@ -25,6 +24,7 @@ from lftl.training.replay import Replay
 from lftl.training.round_data import AdaptationState, RoundData
 from lftl.training.runtime import Runtime
 from lftl.training.vpa import Examples, VpaRound
+from lftl.utils.arrays import Floats, Rows
 
 
 class Effort(NamedTuple):
@@ -70,7 +70,7 @@ class Trainer:
     def prepare_batch_norm(self, start: AdaptationState) -> bool:
         """Re-estimate it if the recipe says so and no round has yet. Says whether it did."""
         if due := self.recipe.renormalise and not start.deep:
-            renormalise(self.network, self.images, self.recipe, self.runtime, self.rng)
+            recalibrate_bn(self.network, self.images, self.recipe, self.runtime, self.rng)
         return due
 
     def steps(
@@ -86,10 +86,10 @@ class Trainer:
         recipe = replace(self.recipe, lr=self.recipe.lr * effort.rate)
         hold_early_layers(self.network.backbone, recipe.held)
         trunk, tail = split(self.network, frozen)
-        inputs = behind(trunk, self.images, runtime)
+        inputs = inputs_after(trunk, self.images, runtime)
         if data.source:
             images, classes = data.source
-            source = Examples(self._behind(trunk, images), np.arange(len(classes)), classes)
+            source = Examples(self._inputs_after(trunk, images), np.arange(len(classes)), classes)
         if recipe.beta_replay and has_batch_norm(tail):
             old = data.guidance.base_classifier if data.guidance else classifier_of(tail)
             replay = Replay(tail, old, inputs, recipe, runtime, self.rng)
@@ -126,5 +126,5 @@ class Trainer:
         pixels = Pixels(pool, self.preprocessing)
         return ImageInputs(pixels, self.runtime, self.recipe.flip, self.recipe.distortion)
 
-    def _behind(self, trunk: nn.Module | None, pool: Pool) -> Inputs:
-        return behind(trunk, self._images_of(pool), self.runtime)
+    def _inputs_after(self, trunk: nn.Module | None, pool: Pool) -> Inputs:
+        return inputs_after(trunk, self._images_of(pool), self.runtime)

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from lftl.arrays import Digests, Floats, Rows, softmax
-from lftl.settings import Recipe
+from lftl.config.settings import Recipe
+from lftl.utils.arrays import Digests, Floats, Rows, softmax
 
 
 @dataclass(frozen=True)

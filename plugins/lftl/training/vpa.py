@@ -9,23 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lftl import progress, ranks
-from lftl.arrays import Floats, Rows
+from lftl import ranks
+from lftl.config.settings import Recipe
 from lftl.models.network import Network
-from lftl.settings import Recipe
 from lftl.store.savepoints import Savepoint
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
 from lftl.training.batches import endless_batches, epoch_lengths, shuffled_batches
 from lftl.training.centroids import centroid_targets
-from lftl.training.course import Task, work_through
 from lftl.training.inference import infer, outputs_of
 from lftl.training.inputs import Inputs
 from lftl.training.objective import Objective
 from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser
 from lftl.training.replay import Replay
 from lftl.training.replicas import replicated, share_of, share_statistics
+from lftl.training.resuming import Task, run_resumably
 from lftl.training.runtime import Runtime
+from lftl.utils import progress
+from lftl.utils.arrays import Floats, Rows
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class VpaRound:
         counts = len(self.labelled.rows), len(self._unlabelled)
         lengths = epoch_lengths(self.recipe, *counts, self.effort)
         with progress.task("Adapting", sum(lengths)) as advance:
-            work_through(self._tasks(lengths, rng, advance), state, savepoint, self.runtime, rng)
+            run_resumably(self._tasks(lengths, rng, advance), state, savepoint, self.runtime, rng)
         self._optimiser.check_finite()
         share_statistics(self.network)
         return sum(lengths)

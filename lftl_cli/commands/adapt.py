@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lftl_cli import options
+from lftl_cli.terminal import say
+
+
+@click.command("adapt")
+@options.cur
+@options.pool
+@click.option(
+    "--labels",
+    multiple=True,
+    type=options.PATH,
+    help="Answers: a file or folder. May be repeated, or followed by more; the last wins.",
+)
+@click.argument("more_labels", nargs=-1, type=options.PATH, metavar="")
+@options.out
+@options.recipe
+@options.with_settings(strategy=options.strategy, guide=options.guide, seed=options.seed)
+@options.describe
+@options.device
+@options.force
+def command(
+    cur: Path,
+    pool: Path | None,
+    labels: tuple[Path, ...],
+    more_labels: tuple[Path, ...],
+    out: Path,
+    recipe: str | None,
+    settings: dict[str, Any],
+    describe: Path | None,
+    device: str,
+    force: bool,
+) -> None:
+    """Adapt the model to the pool, with all labels so far."""
+    from lftl import rounds
+    from lftl.evaluation.audit import audit
+
+    if more_labels and len(labels) != 1:  # their order, and so which one wins, would be lost
+        raise click.UsageError("List all answer files after one --labels, or repeat it for each.")
+    adapted = rounds.adapt(
+        cur,
+        labels + more_labels,
+        out,
+        pool=pool,
+        describe=describe,
+        recipe=recipe,
+        device=device,
+        force=force,
+        **settings,
+    )
+    last = adapted.history[-1]
+    say(f"Wrote {out}: round {last.round}, {last.labels} labels, {last.changed} new predictions.")
+    if audited := audit(adapted):
+        say(str(audited))
+        change = audited.versus_previous
+        if change and change.broken > change.fixed:
+            say(f"This round is {change.verdict}. To go back, continue from {cur}.")

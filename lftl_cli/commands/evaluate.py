@@ -1,0 +1,40 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lftl_cli import options
+from lftl_cli.terminal import percent, print_json, print_table
+
+
+@click.command("evaluate")
+@options.cur
+@click.option(
+    "--data",
+    type=options.PATH,
+    help="Class folders or a list. Default: the audit, or else the pool.",
+)
+@options.as_json
+@options.with_settings()
+@options.device
+def command(
+    cur: Path, data: Path | None, as_json: bool, settings: dict[str, Any], device: str
+) -> None:
+    """Measure accuracy on labelled images."""
+    from lftl import rounds
+    from lftl.evaluation.audit import Audit
+
+    result = rounds.evaluate(cur, data, device=device, **settings)
+    if as_json:
+        print_json(asdict(result))
+        return
+    overall = {
+        f"all {result.n} images": result.accuracy,
+        "unqueried images": result.accuracy_unqueried,
+        "mean over classes": result.mean_class_accuracy,
+    }
+    by_class = [(f"  {name}", percent(share)) for name, share in result.per_class.items()]
+    print_table(("", "accuracy"), [*((k, percent(v)) for k, v in overall.items()), *by_class])
+    if isinstance(result, Audit):
+        click.echo(result)

@@ -1,0 +1,102 @@
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from lftl_cli import options
+from lftl_cli.results import follow, print_comparison, print_rounds
+from lftl_cli.terminal import print_json, say
+
+if TYPE_CHECKING:
+    from lftl.comparison import Run
+
+
+def _listed(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+@click.command("run")
+@options.cur
+@options.pool
+@click.option("--out", required=True, type=options.PATH, help="The folder for the checkpoints.")
+@click.option("--recipe", "recipes", multiple=True, callback=_listed, metavar="NAME|FILE,...")
+@click.option("--strategy", "strategies", multiple=True, callback=_listed, metavar="NAME,...")
+@click.option("--seed", "seeds", multiple=True, callback=_listed, metavar="N,...")
+@options.with_settings(
+    total_budget=click.option(
+        "--budget", "total_budget", metavar="N|N%", help="Labels in total. Default: the recipe's."
+    ),
+    rounds=click.option("--rounds", type=int, help="Default: the recipe's."),
+    guide=options.guide,
+)
+@options.describe
+@options.device
+@options.as_json
+def command(
+    cur: Path,
+    pool: Path | None,
+    out: Path,
+    recipes: list[str],
+    strategies: list[str],
+    seeds: list[str],
+    settings: dict[str, Any],
+    describe: Path | None,
+    device: str,
+    as_json: bool,
+) -> None:
+    """Run the whole loop on a labelled pool, whose labels play the labeller.
+
+    It resumes where it stopped. Give several recipes, strategies or seeds to compare them.
+    """
+    from lftl.comparison import compare
+    from lftl.simulation import simulate
+
+    if max(len(recipes), len(strategies), len(seeds)) > 1:
+        runs = compare(
+            cur,
+            pool,
+            out,
+            recipes=recipes,
+            strategies=strategies,
+            seeds=seeds,
+            describe=describe,
+            device=device,
+            **settings,
+        )
+        _report_comparison(runs, out, as_json)
+        return
+    settings |= {
+        key: given[0] for key, given in (("strategy", strategies), ("seed", seeds)) if given
+    }
+    recipe = recipes[0] if recipes else None
+    entries = follow(
+        simulate(cur, pool, out, describe=describe, recipe=recipe, device=device, **settings)
+    )
+    if as_json:
+        print_json({"rounds": entries})
+    else:
+        print_rounds(entries)
+
+
+def _report_comparison(pending: Iterable["Run"], out: Path, as_json: bool) -> None:
+    from lftl.comparison import summarise
+    from lftl.evaluation.plots import learning_curves
+    from lftl.store.atomic import atomic_path
+
+    runs = []
+    for run in pending:
+        runs.append(run)
+        say(f"{run.name}, seed {run.seed}: {run.rounds[-1]['accuracy']:.1%}")
+    summary = summarise(runs)
+    report = {"summary": summary, "runs": [vars(run) for run in runs]}
+    with atomic_path(out / "comparison.json", overwrite=True) as partial:
+        partial.write_text(json.dumps(report, indent=2))
+    with atomic_path(out / "comparison.png", overwrite=True) as partial:
+        learning_curves(summary).savefig(partial, format="png")
+    say(f"Wrote comparison.json and comparison.png in {out}.")
+    if as_json:
+        print_json(report)
+    else:
+        print_comparison(summary)

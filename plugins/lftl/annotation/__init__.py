@@ -1,0 +1,1 @@
+"""Questions for labellers, their answers, and the ledger of labels."""

@@ -1,0 +1,24 @@
+"""A batch as one HTML file, which saves its answers as CSV."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lftl.annotation.questions import SKIP, Question
+from lftl.data.thumbnails import data_address, jpeg
+from lftl.utils.arrays import digest
+from lftl.utils.pages import write_page
+
+
+def write(path: Path, questions: Sequence[Question], classes: Sequence[str]) -> None:
+    name = f"{digest(ascii([[q.ticket for q in questions], classes]).encode()):016x}"
+    batch = {
+        "key": f"lftl-{name}",  # all local files may share one storage
+        "download": f"answers-{name[:6]}.csv",
+        "skip": SKIP,
+        "classes": list(classes),
+        "images": [
+            {"id": q.image, "ticket": str(q.ticket), "picture": data_address(jpeg(q.file))}
+            for q in questions
+        ],
+    }
+    write_page("label.html", path, batch=batch)

@@ -1,0 +1,86 @@
+"""Writing a batch in a named format, and reading answers in whichever they come."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from xml.parsers.expat import ExpatError
+
+from lftl.annotation.formats import cvat, folders, label_studio, trees
+from lftl.annotation.questions import Question, Reply, Ticket
+from lftl.data.tables import find_header, read_rows
+from lftl.errors import LftlError, shortened
+from lftl.store.atomic import atomic_path
+from lftl.utils.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit
+from lftl.utils.text import read_text
+
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError)
+
+
+def write_batch(
+    name: str, path: Path, questions: Sequence[Question], classes: Sequence[str], force: bool
+) -> None:
+    from lftl.annotation.formats import page  # loads the template engine
+
+    writer = {"html": page, "folder": folders, "label-studio": label_studio, "cvat": cvat}[name]
+    with atomic_path(path, overwrite=force and name == "html") as partial:
+        writer.write(partial, questions, classes)
+
+
+def read_replies(path: Path) -> Iterator[Reply]:
+    try:
+        for count, reply in enumerate(_read(path), 1):
+            check_limit(path, count, MAX_ROWS, "answers")
+            yield reply
+    except LftlError:
+        raise
+    except (*_MALFORMED, ExpatError, zipfile.BadZipFile, zlib.error) as error:
+        cause = shortened(f"{type(error).__name__}: {error}")
+        raise LftlError(
+            f"{path} is not an export that lftl knows ({cause}). "
+            "Export again: JSON from Label Studio, or 'CVAT for images' from CVAT."
+        ) from None
+
+
+def _read(path: Path) -> Iterable[Reply]:
+    if path.is_dir():
+        return _read_tree(trees.Folder(path))
+    match path.suffix.lower():
+        case ".zip":
+            return _read_zip(path)
+        case ".json":
+            return label_studio.read(read_text(path, MAX_EXPORT_BYTES))
+        case ".xml":
+            return cvat.read_xml(read_text(path, MAX_EXPORT_BYTES))
+        case ".html" | ".htm":
+            raise LftlError(
+                f"{path} is the page. Give the CSV that its Save answers button writes."
+            )
+        case ".xlsx" | ".xls" | ".ods" | ".numbers":
+            raise LftlError(f"{path} is a workbook. Save it as CSV UTF-8.")
+    return _read_csv(path)
+
+
+def _read_csv(path: Path) -> Iterator[Reply]:
+    text = read_text(path)
+    if not (header := find_header(path, text)):
+        raise LftlError(
+            f"{path} has no header row with the columns image and label. Add the line: image,label"
+        )
+    for row in read_rows(path, text, header):
+        yield Reply(f"line {row.line}", row.image, row.label, Ticket.within(row.ticket))
+
+
+def _read_zip(path: Path) -> Iterator[Reply]:
+    with trees.ZipSource(path) as file:
+        yield from _read_tree(trees.Zip(path, file))
+
+
+def _read_tree(tree: trees.Tree) -> Iterable[Reply]:
+    if found := [name for name in tree.names if name.split("/")[-1] == "annotations.xml"]:
+        return (reply for text in trees.texts(tree, found) for reply in cvat.read_xml(text))
+    if "synsets.txt" in tree.names:
+        lists = [name for name in tree.names if name.endswith(".txt") and name != "synsets.txt"]
+        synsets, *listings = trees.texts(tree, ["synsets.txt", *lists])
+        return cvat.read_synsets(synsets, listings)
+    return folders.read(tree.names)

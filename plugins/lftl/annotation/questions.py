@@ -1,0 +1,46 @@
+"""A question for a labeller and a reply to it, whatever the tool."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+SKIP = "(skip)"
+_TICKET = re.compile(r"(?<![0-9a-z])([qa])([0-9a-f]{16})(?![0-9a-z])")
+
+
+class Ticket(NamedTuple):
+    """A code that travels with a question, so that its answer finds the picture that was shown."""
+
+    digest: int
+    audit: bool
+
+    def __str__(self) -> str:
+        return f"{'a' if self.audit else 'q'}{self.digest:016x}"
+
+    @staticmethod
+    def within(text: str) -> "Ticket | None":
+        match = _TICKET.search(text.lower())
+        return Ticket(int(match[2], 16), match[1] == "a") if match else None
+
+
+@dataclass(frozen=True)
+class Question:
+    """An image to label, without a prediction.
+
+    Labellers tend to accept one, and tools export it as an answer.
+    """
+
+    image: str
+    file: Path
+    ticket: Ticket
+
+    def copy_name(self, number: int) -> str:
+        return f"{number:04}-{self.ticket}.jpg"
+
+
+class Reply(NamedTuple):
+    place: str  # where to look in the file, for messages
+    image: str
+    label: str  # empty if unanswered
+    ticket: Ticket | None = None

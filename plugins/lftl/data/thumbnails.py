@@ -1,0 +1,22 @@
+"""Copies of pictures for people to look at."""
+
+import base64
+import io
+from pathlib import Path
+
+from lftl.data.decode import read_rgb
+
+PICTURE_SIDE = 1280
+
+
+def jpeg(file: Path, side: int = PICTURE_SIDE) -> bytes:
+    """A copy that any tool shows as the model sees it, and that has no metadata."""
+    picture, out = read_rgb(file, side), io.BytesIO()
+    picture.thumbnail((side, side))
+    picture.info.clear()
+    picture.save(out, "JPEG", quality=90)
+    return out.getvalue()
+
+
+def data_address(content: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

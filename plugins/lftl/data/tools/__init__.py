@@ -1,1 +1,0 @@
-"""Batches out to labelling tools, and their answers back in."""

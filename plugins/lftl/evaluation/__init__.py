@@ -1,0 +1,1 @@
+"""How accurate a model is: metrics, the audit, suspect labels and figures."""

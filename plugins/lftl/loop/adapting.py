@@ -1,0 +1,135 @@
+"""One round: a checkpoint and new answers in, the next checkpoint out."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lftl import ranks
+from lftl.annotation.answers import Answers, LabelSource, read_answers
+from lftl.annotation.asked import known_images
+from lftl.annotation.ledger import locate, training_labels, with_answers
+from lftl.config.settings import Recipe
+from lftl.data.pool import Pool
+from lftl.errors import LftlError
+from lftl.loop.outputs import outputs_on, pool_of, predictions_by_round, without_unreadable
+from lftl.loop.teacher_inputs import pseudo_labels, with_opinions
+from lftl.store.checkpoint import Anchors, Checkpoint, Model, PoolOutputs, Round
+from lftl.store.hdf5 import loaded
+from lftl.training.round_data import AdaptationState, Guidance, RoundData
+from lftl.utils.arrays import Floats, Rows
+
+
+def adapt_round(
+    parent: Checkpoint,
+    pool: Pool,
+    sources: Sequence[LabelSource],
+    recipe: Recipe,
+    device: str,
+    savepoints: Path,
+    source_images: tuple[Pool, Rows] | None = None,
+) -> Checkpoint:
+    started, number = time.perf_counter(), parent.round + 1
+    pool = without_unreadable(parent, pool, recipe, device)
+    answers = read_answers(sources, known_images(parent, pool), parent.model.classes)
+    labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)
+    rows, classes = training_labels(labels, pool)
+    if not len(rows) and not recipe.learns_without_labels:
+        raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
+
+    before, teacher, guidance = outputs_on(parent, pool, recipe, device), None, None
+    if recipe.has_teacher:
+        before = with_opinions(parent, before, recipe, device)
+        teacher = pseudo_labels(before, labels, recipe)
+        guidance = _guidance(parent, before, teacher.probabilities)
+
+    # After the quick checks, because it loads torch.
+    from lftl.training.adaptation import adapt_model
+
+    start = AdaptationState(
+        features=loaded(before.features),
+        logits=loaded(before.logits),
+        bank=_bank(parent, pool, rows),
+        deep=parent.deep,
+    )
+    data = RoundData(number, pool, rows, classes, guidance, source_images)
+    model, end = ranks.everywhere(
+        adapt_model, parent.model, start, data, recipe, device, savepoints
+    )
+    past = predictions_by_round(before)
+    entry = Round(
+        round=number,
+        parent=parent.model.id,
+        asked=_batch_size(answers, parent),
+        labels=len(rows),
+        changed=int((end.logits.argmax(axis=1) != past[:, -1]).sum()),
+        deep=end.deep,
+        seconds=time.perf_counter() - started,
+        steps=end.steps,
+        shortfall=end.shortfall,
+        fell_back=end.fell_back,
+        trust=teacher.trust if teacher else {},
+    )
+    after = PoolOutputs(**vars(pool_of(before)), features=end.features, logits=end.logits)
+    if teacher:
+        after = _with_teacher(before, end, teacher.probabilities)
+    return Checkpoint(
+        model=model,
+        recipe=recipe,
+        pool=replace(after, parent_logits=start.logits, past_predictions=past),
+        labels=labels,
+        anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], end.bank),
+        history=[*parent.history, entry],
+        descriptions=parent.descriptions,
+        base_classifier=_next_base(guidance, model, end),
+    )
+
+
+def _guidance(parent: Checkpoint, outputs: PoolOutputs, targets: Floats) -> Guidance:
+    """What the parent learnt on another pool is not the teacher's to undo, so that starts anew."""
+    assert outputs.source_logits is not None
+    source = loaded(outputs.source_logits)
+    taught = source.argmax(axis=1) if outputs.taught is None else loaded(outputs.taught)
+    if outputs.held_out_logits is None or parent.base_classifier is None:
+        return Guidance(targets, loaded(parent.model.classifier), None, source, taught)
+    base, held_out = loaded(parent.base_classifier), loaded(outputs.held_out_logits)
+    return Guidance(targets, base, held_out, source, taught)
+
+
+def _next_base(guidance: Guidance | None, model: Model, end: AdaptationState) -> Floats | None:
+    """A trained backbone goes with the classifier that it was trained with."""
+    if guidance is None:
+        return None
+    return guidance.base_classifier if end.embedding is None else loaded(model.classifier)
+
+
+def _with_teacher(before: PoolOutputs, end: AdaptationState, targets: Floats) -> PoolOutputs:
+    """The new model's outputs, with what the next round's teacher and picks need."""
+    return replace(
+        before,
+        features=end.features,
+        logits=end.logits,
+        held_out_logits=end.held_out_logits,
+        embedding=before.embedding if end.embedding is None else end.embedding,
+        taught=targets.argmax(axis=1) if end.steps else before.taught,
+        consensus=targets,
+    )
+
+
+def _batch_size(answers: Answers, parent: Checkpoint) -> int:
+    """Files may repeat earlier rounds, and audit images come on top of a batch."""
+    earlier = set(zip(parent.labels.ids, parent.labels.digests.tolist(), strict=True))
+    return len({(image, t.digest) for image, t in answers.asked if not t.audit} - earlier)
+
+
+def _bank(parent: Checkpoint, pool: Pool, rows: Rows) -> Floats:
+    """The parent's anchor for each labelled row. New anchors start from zero."""
+    bank = np.zeros((len(rows), loaded(parent.model.classifier).shape[1] - 1), np.float32)
+    anchors = parent.anchors
+    located = locate(anchors.ids, anchors.digests, pool)
+    kept = np.isin(located, rows)
+    if kept.any():
+        bank[np.searchsorted(rows, located[kept])] = anchors.features[kept]
+    return bank

@@ -1,0 +1,12 @@
+"""The modAL plugin: query strategies, and an estimator that adapts with VPA.
+
+    learner = ActiveLearner(VPAClassifier("ckpt_r0", pool="new/"), ContrastiveSampling())
+    indices, rows = learner.query(pool, n_instances=50)
+
+Importing this loads neither torch nor modAL.
+"""
+
+from lftl.modal.classifier import VPAClassifier
+from lftl.modal.strategy import ContrastiveSampling, Sampling
+
+__all__ = ["ContrastiveSampling", "Sampling", "VPAClassifier"]

@@ -1,0 +1,164 @@
+"""A checkpoint as a scikit-learn-style classifier that learns by VPA rounds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lftl import rounds
+from lftl.annotation.ledger import unlabelled_rows
+from lftl.config.recipe_files import RecipeSource, load_recipe
+from lftl.data.descriptions import DescriptionSource
+from lftl.data.names import Names
+from lftl.data.pool import Pool
+from lftl.data.samples import EMPTY_POOL, including
+from lftl.errors import LftlError, some_of
+from lftl.loop.outputs import outputs_on, pool_of
+from lftl.loop.scoring import candidates_at
+from lftl.sampling.candidates import Candidates
+from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.store.checkpoint_file import save_checkpoint
+from lftl.store.hdf5 import loaded
+from lftl.utils.arrays import Array, Floats, Rows, softmax
+
+_PARAMETERS = ("checkpoint", "pool", "describe", "recipe", "settings", "device")
+
+
+class VPAClassifier:
+    """Samples are image paths, pool IDs or pixel arrays; labels are class names or their indices.
+
+    Args:
+        checkpoint: where to start. It is read, never changed.
+        pool: the unlabelled images, as a folder, a list file or samples. Default: the checkpoint's.
+        describe: a phrase for each class, as a CSV file or {class: phrase}, for the guide.
+        recipe: a name or a file. Default: the checkpoint's.
+        settings: recipe settings to change, such as {"seed": 1}.
+    """
+
+    def __init__(
+        self,
+        checkpoint: rounds.CheckpointSource,
+        pool: Any = None,
+        *,
+        describe: DescriptionSource | None = None,
+        recipe: RecipeSource | None = None,
+        settings: Mapping[str, object] | None = None,
+        device: str = "auto",
+    ) -> None:
+        self.checkpoint, self.pool, self.device = checkpoint, pool, device
+        self.describe, self.recipe, self.settings = describe, recipe, settings
+        self._start()
+
+    def _start(self) -> None:
+        self.checkpoint_: Checkpoint = rounds.described(
+            rounds.open_checkpoint(self.checkpoint), self.describe
+        )
+        self.classes_ = np.array(self.checkpoint_.model.classes)
+        self._recipe = load_recipe(self.recipe or self.checkpoint_.recipe, self.settings)
+        self._pool: Pool | None = None
+
+    def initialize(self) -> Self:
+        """`DeepActiveLearner` calls this. The checkpoint is already a trained model."""
+        return self
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Run one round. Earlier labels still count, so `X` may or may not repeat them."""
+        pool, rows = including(self._current_pool(), X)
+        names = self._class_names(y, len(rows))
+        # A repeated sample takes its last label: that is how `teach` passes a correction.
+        labels = {pool.ids[row]: name for row, name in zip(rows, names, strict=True)}
+        self.checkpoint_ = rounds.adapt(
+            self.checkpoint_, labels, pool=pool, recipe=self._recipe, device=self.device
+        )
+        self._pool = pool
+        return self
+
+    partial_fit = fit
+
+    def transform(self, X: Any) -> Floats:
+        """(N, D) features."""
+        outputs, rows = self._outputs(X)
+        return loaded(outputs.features)[rows]
+
+    def decision_function(self, X: Any) -> Floats:
+        """(N, C) logits."""
+        outputs, rows = self._outputs(X)
+        return loaded(outputs.logits)[rows]
+
+    def predict_proba(self, X: Any) -> Floats:
+        return softmax(self.decision_function(X))
+
+    def predict(self, X: Any) -> Array:
+        return self.classes_[self.decision_function(X).argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        correct = self.predict(X) == self._class_names(y, len(X))
+        return float(np.average(correct, weights=sample_weight))
+
+    def save(self, path: str | Path, *, force: bool = False) -> None:
+        """Write a checkpoint that the CLI, or another `VPAClassifier`, continues from."""
+        save_checkpoint(self.checkpoint_, path, overwrite=force)
+
+    def candidates(self, X: Any, settings: Mapping[str, object]) -> tuple[Candidates, Rows]:
+        """The unlabelled samples of `X` just as `lftl score` sees them, and their places in `X`."""
+        outputs, rows = self._outputs(X, with_pool=True)
+        unlabelled = unlabelled_rows(self.checkpoint_.labels, pool_of(outputs))
+        rows, _, places = np.intersect1d(unlabelled, rows, return_indices=True)
+        recipe = self._recipe.updated(settings)
+        return candidates_at(rows, self.checkpoint_, outputs, None, recipe, self.device), places
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PARAMETERS}
+
+    def set_params(self, **parameters: Any) -> Self:
+        """A new checkpoint starts afresh. Other parameters keep the rounds done so far."""
+        if unknown := sorted(parameters.keys() - set(_PARAMETERS)):
+            raise LftlError(f"VPAClassifier has no parameter {some_of(unknown)}.")
+        reached = self.checkpoint_
+        vars(self).update(parameters)
+        self._start()
+        if "checkpoint" not in parameters:
+            self.checkpoint_ = rounds.described(reached, self.describe)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, Tags, TargetTags
+
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+
+    def _current_pool(self) -> Pool:
+        if self._pool is None:
+            if self.pool is None or isinstance(self.pool, str | Path):
+                self._pool = rounds.pool_for(self.checkpoint_, self.pool)
+            else:
+                self._pool = including(EMPTY_POOL, self.pool)[0]
+        return self._pool
+
+    def _outputs(self, X: Any, with_pool: bool = False) -> tuple[PoolOutputs, Rows]:
+        has_pool = self.pool is not None or self._pool is not None
+        stored = self.checkpoint_.pool
+        has_pool = has_pool or bool(stored and stored.location and Path(stored.location).exists())
+        pool, rows = including(self._current_pool() if has_pool else EMPTY_POOL, X)
+        names = [pool.ids[row] for row in rows]
+        wanted = pool if with_pool else pool.subset(np.unique(rows))
+        outputs = outputs_on(self.checkpoint_, wanted, self._recipe, self.device)
+        places = {name: row for row, name in enumerate(outputs.ids)}
+        if unreadable := [name for name in names if name not in places]:
+            raise LftlError(f"These images cannot be read: {some_of(unreadable)}. Leave them out.")
+        return outputs, np.array([places[name] for name in names], np.intp)
+
+    def _class_names(self, y: Any, count: int) -> list[str]:
+        labels, classes = np.asarray(y).ravel(), self.checkpoint_.model.classes
+        if len(labels) != count:
+            raise LftlError(f"There are {count} samples but {len(labels)} labels.")
+        names = Names("class", classes)
+        numeric = labels.dtype.kind in "iuf" and not (labels % 1).any()
+        texts = [str(int(label) if numeric else label) for label in labels.tolist()]
+        # Where the classes are themselves numbers, a number is a name, as `predict` gives it.
+        if numeric and not all(name.isdecimal() for name in classes):
+            names = Names("class index", map(str, range(len(classes))))
+        found = [names.find(text) for text in texts]
+        if None in found:
+            raise LftlError(f"The labels hold an {names.complaint(texts[found.index(None)])}.")
+        return [classes[index] for index in found if index is not None]

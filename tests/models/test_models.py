@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from helpers import TINY
+from safetensors.torch import save_file
+
+from lftl import LftlError, rounds
+from lftl.config.preprocessing import Preprocessing
+from lftl.data.pixels import Pixels
+from lftl.data.pool import open_pool
+from lftl.models.records import new_network
+from lftl.models.split import hold_early_layers, split
+from lftl.store.checkpoint import Architecture
+from lftl.training.devices import choose_runtime
+from lftl.training.inference import outputs_of, prepared
+from lftl.training.inputs import ImageInputs
+from lftl.training.source import validation_split
+
+BACKBONES = ["test_resnet", "vit_tiny_patch16_224", "test_convnext", "test_efficientnet"]
+
+
+def scrambled(name):
+    """Fresh networks have zeros and ones that would hide a dropped branch."""
+    torch.manual_seed(0)
+    network = new_network(Architecture(name, 8, 32 if "vit" in name else None), 3, 32, "none")
+    for tensor in network.state_dict().values():
+        if tensor.ndim == 1:
+            tensor.uniform_(0.3, 0.7)
+    return network.eval()
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("frozen", [0.5, 0.75, 1])
+def test_trunk_and_tail_make_the_network(name, frozen):
+    network, images = scrambled(name), torch.randn(2, 3, 32, 32)
+    trunk, tail = split(network, frozen)
+    assert torch.equal(tail(trunk(images))[1], network(images)[1])
+    assert not set(trunk.parameters()) & set(tail.parameters())
+    assert set(trunk.parameters()) | set(tail.parameters()) == set(network.parameters())
+
+
+def test_held_layers():
+    backbone = scrambled("resnet18").backbone
+    hold_early_layers(backbone, 0.25)
+    held = {name.split(".")[0] for name, p in backbone.named_parameters() if not p.requires_grad}
+    assert held == {"conv1", "bn1", "layer1"}
+
+
+def test_a_backbone_that_cannot_be_traced_is_trained_whole():
+    network = scrambled("test_vit")  # its forward branches on the image's size
+    assert split(network, 0.5) == (None, network)
+
+
+@pytest.mark.parametrize("name", [*BACKBONES, "resnet18", "resnet26"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("auto", 0.03)])
+def test_the_tuned_pass_matches_the_plain_one(name, precision, tolerance):
+    backbone, runtime = scrambled(name).backbone, choose_runtime("cpu", precision)
+    images = torch.randn(3, 3, 32, 32).contiguous(memory_format=torch.channels_last)
+    with torch.no_grad():
+        expected, tuned = backbone(images), prepared(backbone, runtime)(images.to(runtime.dtype))
+    assert (tuned - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize("name", BACKBONES[1:])
+def test_other_backbones_go_through_a_round(source_images, pool, name):
+    source = rounds.train_source(
+        source_images, recipe="short", **TINY | {"backbone": name, "source_epochs": 1}
+    )
+    assert rounds.adapt(source, pool=pool).model.id != source.model.id
+
+
+@pytest.mark.parametrize("by_file_name", [False, True])
+def test_backbone_from_a_local_file(source_images, tmp_path, by_file_name):
+    weights, file = (
+        timm.create_model("test_resnet").state_dict(),
+        tmp_path / "test_resnet.safetensors",
+    )
+    save_file(weights, file)
+    settings = {"backbone" if by_file_name else "backbone_weights": file, "source_lr": 0}
+    trained = rounds.train_source(source_images, **TINY | settings | {"source_epochs": 1})
+    assert np.array_equal(
+        trained.model.weights["backbone.conv1.0.weight"], weights["conv1.0.weight"]
+    )
+
+
+def test_validation_split_never_takes_a_classs_last_image():
+    targets = np.array([0] * 97 + [1, 2, 3])
+    training, validation = validation_split(targets, 0.9, np.random.default_rng(0))
+    assert len(validation) == 90
+    assert sorted([*training, *validation]) == list(range(100))
+    assert set(targets[training]) == {0, 1, 2, 3}
+
+
+def test_a_pass_that_runs_out_of_memory_goes_on_with_smaller_batches(pool):
+    runtime, rows, room = choose_runtime("cpu", "float32"), np.arange(60), 7
+    inputs = ImageInputs(Pixels(open_pool(pool), Preprocessing(8, 8)), runtime)
+
+    def forward(batch):
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return batch.flatten(1)
+
+    assert np.array_equal(outputs_of(forward, inputs, rows, runtime), inputs.batch(rows).flatten(1))
+    room = 0
+    with pytest.raises(LftlError, match="--device cpu"):
+        outputs_of(forward, inputs, rows, runtime)
