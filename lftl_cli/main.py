@@ -17,6 +17,7 @@ from lftl_cli.commands import (
     export,
     import_,
     predict,
+    recipe,
     report,
     run,
     score,
@@ -68,6 +69,7 @@ for module in (
     predict,
     export,
     run,
+    recipe,
     cache,
 ):
     main.add_command(module.command)

@@ -1,15 +1,17 @@
 import os
 import shutil
+from dataclasses import replace
 
 import huggingface_hub.constants
 import pytest
 import timm
 import torch
-from helpers import TINY, answers_for, draw_shapes
+from helpers import PAPER, TINY, answers_for, draw_shapes
 from hypothesis import settings
 from timm.models._hub import save_for_hf
 
 from lftl import rounds
+from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -53,21 +55,44 @@ def own_pool(pool, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def r0(source_images, tmp_path_factory):
+def r0(source_images, guide, tmp_path_factory):
+    """A source model with the default recipe. `r1` and `r2` follow it, with 6 and 4 labels."""
     path = tmp_path_factory.mktemp("checkpoints") / "ckpt_r0"
-    rounds.train_source(source_images, path, recipe="short", **TINY)
+    rounds.train_source(source_images, path, guide=guide, guide_size=32, **TINY)
+    return path
+
+
+def next_round(parent, pool, budget):
+    path = parent.with_name(f"ckpt_r{int(parent.name[-1]) + 1}")
+    labels = answers_for(rounds.score(parent, pool=pool, budget=budget).images)
+    rounds.adapt(parent, labels, path, pool=pool)
     return path
 
 
 @pytest.fixture(scope="session")
 def r1(r0, pool):
-    path = r0.with_name("ckpt_r1")
-    rounds.adapt(r0, answers_for(rounds.score(r0, pool=pool, budget=6).images), path, pool=pool)
-    return path
+    return next_round(r0, pool, 6)
 
 
 @pytest.fixture(scope="session")
 def r2(r1):
-    path = r1.with_name("ckpt_r2")
-    rounds.adapt(r1, answers_for(rounds.score(r1, budget=4).images), path)
+    return next_round(r1, None, 4)
+
+
+@pytest.fixture(scope="session")
+def paper_r0(r0, tmp_path_factory):
+    """The same model with the paper's CAS and VPA."""
+    path = tmp_path_factory.mktemp("paper") / "ckpt_r0"
+    recipe = rounds.recipe_in_force(r0, recipe="short", **PAPER)
+    save_checkpoint(replace(load_checkpoint(r0), recipe=recipe), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def paper_r1(paper_r0, pool):
+    return next_round(paper_r0, pool, 6)
+
+
+@pytest.fixture(scope="session")
+def paper_r2(paper_r1):
+    return next_round(paper_r1, None, 4)

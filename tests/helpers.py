@@ -4,10 +4,16 @@ import subprocess
 import sys
 
 import numpy as np
+import torch
 from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
+from lftl.models.records import new_network
+from lftl.store.checkpoint import Architecture
 from lftl.store.hdf5 import loaded
+from lftl.training.bank import AnchorBank
+from lftl.training.inference import infer
+from lftl.training.objectives.base import Context
 from lftl.utils.arrays import unit_rows
 from lftl_cli.main import main
 
@@ -21,12 +27,9 @@ TINY = {
     "source_epochs": 8,
     "source_batch_size": 16,
     "source_backbone_lr_scale": 1,
-    "steps": 4,
-    "frozen": 0.5,
-    "epochs": 2,
-    "mixup_alpha": 0.75,
-    "batch_size": 8,
 }
+# The paper's method, small. Half the layers are frozen, and there are two epochs with Mixup.
+PAPER = {"steps": 4, "frozen": 0.5, "epochs": 2, "mixup_alpha": 0.75, "batch_size": 8}
 
 
 def draw_shapes(folder, per_class, seed, ink, paper):
@@ -99,3 +102,33 @@ def clusters(sizes, seed=0):
     classes = np.repeat(np.arange(len(sizes)), sizes)
     noise = np.random.default_rng(seed).normal(0, 0.1, (len(classes), 16))
     return unit_rows(np.float32(np.eye(16)[classes] + noise)), classes
+
+
+def training_context(network, inputs, labelled, classes, recipe, runtime, bank=None, **fields):
+    """What `Trainer` gives an objective, for a network and inputs of a test's own."""
+    rows, (class_count, width) = np.arange(len(inputs)), network.classifier.weight.shape
+    bank = np.zeros((len(labelled), width)) if bank is None else bank
+    anchors = AnchorBank(runtime.tensor(np.float32(bank)), recipe.bank_momentum)
+    fields.setdefault("targets", np.float32(np.eye(class_count)[rows % class_count]))
+    fields.setdefault("first_outputs", lambda: infer(network, inputs, rows, runtime))
+    unlabelled = np.setdiff1d(rows, labelled)
+    return Context(
+        network, inputs, labelled, classes, unlabelled, anchors, recipe, runtime, **fields
+    )
+
+
+def changed_parameters(first, second):
+    """The names of the weights that differ. Batch norm's statistics change without learning."""
+    a, b = loaded(first.model.weights), loaded(second.model.weights)
+    learnt = (name for name in a if not name.endswith(("_mean", "_var", "_tracked")))
+    return {name for name in learnt if not np.array_equal(a[name], b[name])}
+
+
+def scrambled(name):
+    """Fresh networks have zeros and ones that would hide a dropped branch."""
+    torch.manual_seed(0)
+    network = new_network(Architecture(name, 8, 32 if "vit" in name else None), 3, 32, "none")
+    for tensor in network.state_dict().values():
+        if tensor.ndim == 1:
+            tensor.uniform_(0.3, 0.7)
+    return network.eval()

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from benchmarks.markdown import table
 from benchmarks.shifts.plain_torch import OTHER_ARCHITECTURES
 from benchmarks.shifts.suite import Case
@@ -18,15 +16,15 @@ def small(size, task):
     return replace(task, pool=shuffled(task.pool)[:size])
 
 
-def skewed(parts, task):
-    """A quarter of the classes fill nine tenths."""
+def skewed(task):
+    """A quarter of the classes fill nine tenths of the pool, and of a second test set."""
     common = shuffled(task.classes, 1)[: max(1, len(task.classes) // 4)]
 
     def thinned(examples):
         kept = [example for example in examples if example[1] in common]
         return kept + shuffled([e for e in examples if e[1] not in common])[: len(kept) // 9]
 
-    return replace(task, **{part: thinned(getattr(task, part)) for part in parts})
+    return replace(task, pool=thinned(task.pool), skewed_unseen=thinned(task.unseen))
 
 
 def collapsed(state):
@@ -42,10 +40,9 @@ CASES = [
     Case("a pool of 40", batches=FEW, task=partial(small, 40)),
     Case("a pool of 40, 10 labels at once", batches=(10,), task=partial(small, 40)),
     Case("a pool of 100", batches=FEW, task=partial(small, 100)),
-    Case("a skewed pool", batches=FEW, task=partial(skewed, ["pool"])),
-    Case("a skewed pool and test set", batches=FEW, task=partial(skewed, ["pool", "unseen"])),
+    Case("a skewed pool", batches=FEW, task=skewed),
     Case("the whole pool", batches=FEW),
-    Case("a tenth of 20 labels wrong", batches=(10, 10), wrong_every=10),
+    Case("one of 10 labels wrong", batches=(10,), wrong_every=10),
     Case("a model that gives one class", batches=FEW, weights=collapsed),
 ]
 
@@ -70,4 +67,5 @@ def architectures(suite):
 
 
 def _least_gain(run):
-    return f"{np.min([entry['unseen'] for entry in run[1:]]) - run[0]['unseen']:+.1f}"
+    parts = run[0].keys() & {"unseen", "skewed_unseen"}
+    return f"{min(entry[part] - run[0][part] for entry in run[1:] for part in parts):+.1f}"

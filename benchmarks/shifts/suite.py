@@ -91,7 +91,8 @@ class Suite:
     def accuracies(self, checkpoint, task):
         return {
             part: 100 * rounds.evaluate(checkpoint, self.listed(task, part)).accuracy
-            for part in ("unseen", "old_domain")
+            for part in ("unseen", "skewed_unseen", "old_domain")
+            if getattr(task, part)
         }
 
     def _run(self, case, task, seed):

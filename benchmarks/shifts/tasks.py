@@ -20,6 +20,7 @@ class Task:
     pool: Examples
     unseen: Examples
     names: list[str] | None = None  # what lftl is told that the classes are called
+    skewed_unseen: Examples | None = None
 
     @property
     def classes(self):

@@ -22,10 +22,11 @@ from lftl.store.hdf5 import loaded
 from lftl.teacher.graph import nearest, neighbour_graph
 from lftl.training.bank import AnchorBank
 from lftl.training.devices import choose_runtime
+from lftl.training.epochs import StepRows, Training
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs
+from lftl.training.objectives.base import Context, Position
 from lftl.training.passes import pool_pass
-from lftl.training.vpa import Examples, VpaRound
 
 BATCH = 64
 WORKERS = min(4, os.cpu_count())  # the authors' default is 4
@@ -84,11 +85,12 @@ def tuned(checkpoint, folder, device, step_count):
 
     def steps():
         anchors = np.arange(BATCH)
-        labelled = Examples(inputs, anchors, anchors % len(model.classes))
         bank = AnchorBank(torch.randn(BATCH, 256, device=runtime.device), recipe.bank_momentum)
-        vpa = VpaRound(network, labelled, bank, recipe, runtime)
+        rows = (anchors, anchors % len(model.classes), np.arange(BATCH, count))
+        training = Training(Context(network, inputs, *rows, bank, recipe, runtime, None))
         while True:
-            yield vpa.step(anchors, rng.choice(count, BATCH, replace=False), anchors[:0], rng)
+            unlabelled = rng.choice(count, BATCH, replace=False)
+            yield training.step(StepRows(anchors, unlabelled), Position(), rng)
 
     step = seconds_a_step(steps(), step_count, device) / (2 * BATCH)
     return {

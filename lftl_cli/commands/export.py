@@ -21,8 +21,8 @@ from lftl_cli.terminal import say
 def command(cur: Path, format_: str, out: Path, force: bool) -> None:
     """Write the model in a form that loads without lftl."""
     from lftl.errors import some_of
+    from lftl.loop.arguments import open_checkpoint
     from lftl.porting import export_model
-    from lftl.rounds import open_checkpoint
 
     checkpoint = open_checkpoint(cur)
     export_model(checkpoint, format_, out, force=force)

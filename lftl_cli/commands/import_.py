@@ -27,11 +27,9 @@ from lftl_cli.terminal import say
 @options.force
 def command(out: Path, recipe: str, settings: dict[str, Any], **given: Any) -> None:
     """Make the first checkpoint from a model that you already have."""
-    from lftl.config.recipe_files import load_recipe
     from lftl.porting import import_model
 
-    chosen = load_recipe(recipe, settings)
     arguments = {name: value for name, value in given.items() if value is not None}
-    model = import_model(out=out, recipe=chosen, **arguments).model
+    model = import_model(out=out, recipe=recipe, settings=settings, **arguments).model
     say(f"Wrote {out}, with {len(model.classes)} classes. {describe_inputs(model.preprocessing)}")
     say("If your model was trained on other inputs, import it again with the options for them.")

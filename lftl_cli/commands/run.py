@@ -1,4 +1,3 @@
-import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -81,22 +80,15 @@ def command(
 
 
 def _report_comparison(pending: Iterable["Run"], out: Path, as_json: bool) -> None:
-    from lftl.comparison import summarise
-    from lftl.evaluation.plots import learning_curves
-    from lftl.store.atomic import atomic_path
+    from lftl.comparison import write_comparison
 
     runs = []
     for run in pending:
         runs.append(run)
         say(f"{run.name}, seed {run.seed}: {run.rounds[-1]['accuracy']:.1%}")
-    summary = summarise(runs)
-    report = {"summary": summary, "runs": [vars(run) for run in runs]}
-    with atomic_path(out / "comparison.json", overwrite=True) as partial:
-        partial.write_text(json.dumps(report, indent=2))
-    with atomic_path(out / "comparison.png", overwrite=True) as partial:
-        learning_curves(summary).savefig(partial, format="png")
+    report = write_comparison(runs, out)
     say(f"Wrote comparison.json and comparison.png in {out}.")
     if as_json:
         print_json(report)
     else:
-        print_comparison(summary)
+        print_comparison(report["summary"])

@@ -1,15 +1,11 @@
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any
 
 import click
 
 from lftl_cli import options
 from lftl_cli.terminal import say
-
-if TYPE_CHECKING:
-    from lftl.loop.scoring import Batch
 
 
 @click.command("score")
@@ -50,47 +46,24 @@ def command(
     --cur and --prev also take .npy files of logits; an image is then a row number.
     """
     from lftl import rounds
-    from lftl.annotation.formats.registry import write_batch
-    from lftl.store.atomic import atomic_path, check_free
+    from lftl.annotation.formats.spreadsheet import print_batch
 
     if format_ != "csv":
         out = out or Path(f"{cur.name}-batch{'.html' * (format_ == 'html')}")
-        classes = rounds.open_checkpoint(cur).model.classes
-    if out:
-        check_free(out, force)
     batch = rounds.score(
         cur,
         prev=prev,
         pool=pool,
         budget=budget,
         audit=audit,
+        out=out,
+        format=format_,
+        force=force,
         describe=describe,
         recipe=recipe,
         device=device,
         **settings,
     )
-    if out and format_ == "csv":
-        with (
-            atomic_path(out, overwrite=force) as partial,
-            partial.open("w", encoding="utf-8-sig", errors="surrogateescape") as file,
-        ):
-            _write_csv(file, batch, audit)
-    elif out:
-        write_batch(format_, out, batch.questions, classes, force)
     if out:
         say(f"Wrote {out}, with {len(batch.images)} images.")
-    _write_csv(sys.stdout, batch, audit)
-
-
-def _write_csv(out: TextIO, batch: "Batch", audit: int) -> None:
-    from lftl.data.tables import write_table
-
-    columns: dict[str, Sequence[str | float]] = {
-        "image": batch.images,
-        "score": batch.scores,
-        "predicted": batch.predicted,
-        "label": [""] * len(batch.images),
-    }
-    if audit:  # so that the file itself says which answers are never trained on
-        columns["ticket"] = [str(question.ticket) for question in batch.questions]
-    write_table(out, list(columns), zip(*columns.values(), strict=True))
+    print_batch(batch, sys.stdout)

@@ -1,5 +1,6 @@
 """Several recipes, strategies and seeds on one pool, summed up round by round."""
 
+import json
 import re
 import statistics
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,19 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from lftl import rounds
-from lftl.config.recipe_files import load_recipe
+from lftl.config.recipe_files import effective_part, load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource
 from lftl.errors import LftlError
+from lftl.loop.arguments import (
+    CheckpointSource,
+    check_strategy_was_asked_for,
+    described,
+    open_checkpoint,
+)
 from lftl.sampling.registry import find_strategy
 from lftl.simulation import simulate
+from lftl.store.atomic import atomic_path
 
 _MEASURES = ("accuracy", "mean_class_accuracy", "accuracy_unqueried", "seconds")
 
@@ -29,7 +36,7 @@ class Run:
 
 
 def compare(
-    cur: rounds.CheckpointSource,
+    cur: CheckpointSource,
     pool: str | Path | None,
     out: str | Path | None,
     *,
@@ -41,15 +48,16 @@ def compare(
     **settings: object,
 ) -> Iterator[Run]:
     """Run every combination, in `out/NAME/seedN`. The runs share decoding and the source's pass."""
-    checkpoint = rounds.described(rounds.open_checkpoint(cur), describe)
+    checkpoint = described(open_checkpoint(cur), describe)
     numbers = list(dict.fromkeys(Recipe().updated({"seed": seed}).seed for seed in seeds))
     arms: dict[str, Recipe] = {}
-    for recipe, strategy in product(
-        dict.fromkeys(recipes or [""]), dict.fromkeys(strategies or [""])
-    ):
-        changes = settings | ({"strategy": strategy} if strategy else {})
-        chosen = load_recipe(recipe or checkpoint.recipe, changes)
-        rounds.check_strategy_was_asked_for(chosen, changes)
+    parts = {r: effective_part(settings, r, checkpoint.recipe) for r in recipes or [""]}
+    # A setting need only act in one of the recipes. If it acts in none, loading refuses it.
+    idle = {k: v for k, v in settings.items() if not any(k in part for part in parts.values())}
+    for recipe, strategy in product(parts, dict.fromkeys(strategies or [""])):
+        changes = parts[recipe] | idle | ({"strategy": strategy} if strategy else {})
+        chosen = load_recipe(recipe, changes, checkpoint.recipe)
+        check_strategy_was_asked_for(chosen, changes)
         find_strategy(chosen.strategy)
         name = "+".join(filter(None, [Path(recipe).stem, strategy])) or chosen.strategy
         if arms.setdefault(name, chosen) != chosen:
@@ -78,6 +86,19 @@ def summarise(runs: Sequence[Run]) -> dict[str, list[dict[str, Any]]]:
         name: [_over_seeds(entries) for entries in zip(*(r.rounds for r in seeds), strict=True)]
         for name, seeds in by_name.items()
     }
+
+
+def write_comparison(runs: Sequence[Run], out: str | Path) -> dict[str, Any]:
+    """Write `comparison.json` and `comparison.png` in the folder `out`, and give the former."""
+    from lftl.evaluation.plots import learning_curves  # matplotlib is slow to import
+
+    summary = summarise(runs)
+    report = {"summary": summary, "runs": [vars(run) for run in runs]}
+    with atomic_path(Path(out, "comparison.json"), overwrite=True) as partial:
+        partial.write_text(json.dumps(report, indent=2))
+    with atomic_path(Path(out, "comparison.png"), overwrite=True) as partial:
+        learning_curves(summary).savefig(partial, format="png")
+    return report
 
 
 def _over_seeds(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:

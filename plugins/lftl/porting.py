@@ -1,16 +1,20 @@
 """Models in and out. Importing this loads torch."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from lftl import rounds
 from lftl.config.recipe_files import RecipeSource, load_recipe
+from lftl.config.settings import Recipe
 from lftl.data.class_lists import read_class_list
 from lftl.errors import LftlError
+from lftl.loop.arguments import (
+    CheckpointSource,
+    open_checkpoint,
+)
 from lftl.models import exporting, importing
 from lftl.models.users_models import register_module
 from lftl.store.atomic import atomic_path, check_free
@@ -37,15 +41,17 @@ def import_model(
     hub: str | None = None,
     classes: Sequence[str] | str | Path | None = None,
     recipe: RecipeSource = "default",
+    settings: Mapping[str, object] | None = None,
     force: bool = False,
     **preprocessing: Any,
 ) -> Checkpoint:
     """A first checkpoint from a module, `weights` and `backbone`, SHOT's folder or a `hub` name.
 
-    `classes` are the names in the order of the logits, or a file of them. Further arguments
-    correct the fields of `Preprocessing`, which default to those of the model's library.
+    `classes` are the names in the order of the logits, or a file of them. `settings` change
+    the `recipe` that the checkpoint remembers. Further arguments correct the fields of
+    `Preprocessing`, which default to those of the model's library.
     """
-    chosen = load_recipe(recipe)
+    chosen = load_recipe(recipe, settings, stored=Recipe())
     if out is not None:
         check_free(Path(out), force)
     names = read_class_list(Path(classes)) if isinstance(classes, str | Path) else classes
@@ -69,16 +75,16 @@ def import_model(
 
 
 def export_model(
-    cur: rounds.CheckpointSource, format: str, out: str | Path, *, force: bool = False
+    cur: CheckpointSource, format: str, out: str | Path, *, force: bool = False
 ) -> None:
     """Write the model as state-dict, safetensors, onnx, or shot (a folder)."""
     if format not in _WRITERS:
         raise LftlError(f"The format is {format!r}, but must be one of {', '.join(_WRITERS)}.")
-    model = rounds.open_checkpoint(cur).model
+    model = open_checkpoint(cur).model
     with atomic_path(Path(out), overwrite=force and format != "shot") as partial:
         _WRITERS[format](model, partial)
 
 
-def to_module(cur: rounds.CheckpointSource) -> nn.Module:
+def to_module(cur: CheckpointSource) -> nn.Module:
     """The model in its own architecture, in eval mode: normalised images in, logits out."""
-    return exporting.plain_classifier(rounds.open_checkpoint(cur).model)
+    return exporting.plain_classifier(open_checkpoint(cur).model)

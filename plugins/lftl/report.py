@@ -5,12 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl import rounds
 from lftl.annotation.ledger import training_labels
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.evaluation import figures, galleries, plots
 from lftl.evaluation.audit import audited_predictions
+from lftl.loop.arguments import (
+    CheckpointSource,
+    open_checkpoint,
+)
 from lftl.loop.outputs import pool_of, predictions_by_round
 from lftl.status import status_of
 from lftl.store.atomic import atomic_path
@@ -19,14 +22,14 @@ from lftl.utils.pages import write_page
 
 
 def write_report(
-    cur: rounds.CheckpointSource,
+    cur: CheckpointSource,
     out: str | Path,
     data: str | Path | None = None,
     *,
     force: bool = False,
 ) -> None:
     """Accuracy comes from the audit, or from `data`: folders or a list that label the pool."""
-    checkpoint = rounds.open_checkpoint(cur)
+    checkpoint = open_checkpoint(cur)
     if not (outputs := checkpoint.pool):
         raise LftlError("This checkpoint has not been adapted, so there is nothing to report yet.")
     with atomic_path(Path(out), overwrite=force) as partial:

@@ -6,34 +6,39 @@ each class, as a CSV file or {class: phrase}; `adapt` keeps it for later rounds.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from lftl.annotation.answers import LabelSource
 from lftl.annotation.asked import note_questions
-from lftl.annotation.questions import Question
+from lftl.annotation.formats.registry import check_format, write_batch
+from lftl.annotation.questions import Batch, Question
 from lftl.config.budget import Budget
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
-from lftl.data.descriptions import DescriptionSource, read_descriptions
+from lftl.data.descriptions import DescriptionSource
 from lftl.data.pool import Pool, file_digests, open_pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.evaluation.audit import audit as audit_of
 from lftl.evaluation.metrics import Evaluation, measure
+from lftl.loop.arguments import (
+    CheckpointSource,
+    PoolSource,
+    check_strategy_was_asked_for,
+    described,
+    open_checkpoint,
+    pool_for,
+)
 from lftl.loop.outputs import outputs_on
-from lftl.loop.scoring import Batch, previous_logits, score_logits, score_pool
+from lftl.loop.scoring import previous_logits, score_logits, score_pool
 from lftl.store.atomic import check_free
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
-from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
+from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.store.savepoints import savepoint_folder
 from lftl.utils.arrays import Rows, softmax
-
-CheckpointSource = str | Path | Checkpoint
-PoolSource = str | Path | Pool
 
 
 def train_source(
@@ -45,7 +50,12 @@ def train_source(
     force: bool = False,
     **settings: object,
 ) -> Checkpoint:
-    """Train a first model on class folders or a `path label` list, and save it to `out`."""
+    """Train a first model on labelled images.
+
+    Args:
+        data: a folder for each class, or a list of `path label` lines.
+        out: where to save the checkpoint, if anywhere. `force` replaces an existing file.
+    """
     chosen = load_recipe(recipe, settings)
     _check_out(out, force)
     truth, pool = Truth(data), open_pool(data)
@@ -64,39 +74,47 @@ def score(
     pool: PoolSource | None = None,
     budget: Budget | None = None,
     audit: int = 0,
+    out: str | Path | None = None,
+    format: str = "csv",
+    force: bool = False,
     describe: DescriptionSource | None = None,
     recipe: RecipeSource | None = None,
     device: str = "auto",
     **settings: object,
 ) -> Batch:
-    """Pick the next batch to label. `cur` and `prev` may also both be `.npy` files of logits."""
-    logits, earlier_logits = _npy(cur), _npy(prev)
+    """Pick the next batch to label.
+
+    Args:
+        cur: the checkpoint, or a `.npy` file of (N, C) logits.
+        prev: the model that CAS contrasts it with, in the same form. Default: its parent.
+        pool: the new images, as a folder or a list. Default: the checkpoint's.
+        budget: how many to pick, as a count or a share such as "5%". Default: the last batch's.
+        audit: how many random images to add, whose labels measure accuracy.
+        out: where to write the batch for a labeller, if anywhere.
+        format: csv, html, folder, label-studio or cvat.
+    """
+    check_format(format)
+    _check_out(out, force)
+    logits, earlier_logits, classes = _npy(cur), _npy(prev), list[str]()
     if logits or earlier_logits:
-        if not logits or (prev and not earlier_logits) or pool is not None or audit or describe:
+        needs_images = pool is not None or audit or describe or format != "csv"
+        if not logits or (prev and not earlier_logits) or needs_images:
             raise LftlError(
-                "Logits in .npy go with other .npy logits, and no --pool, --audit or --describe."
+                "Logits in .npy go with other .npy logits, and no --pool, --audit, --describe "
+                "or --format."
             )
         chosen = load_recipe(recipe or Recipe(), settings)
         check_strategy_was_asked_for(chosen, settings)
-        return score_logits(logits, earlier_logits, budget, chosen)
-
-    checkpoint = described(open_checkpoint(cur), describe)
-    chosen = load_recipe(recipe or checkpoint.recipe, settings)
-    check_strategy_was_asked_for(chosen, settings)
-
-    def batch_from(outputs: PoolOutputs) -> Batch:
-        previous = None
-        if prev is not None:
-            previous = previous_logits(open_checkpoint(prev), checkpoint, outputs, chosen, device)
-        batch = score_pool(checkpoint, outputs, previous, budget, audit, chosen, device)
-        note_questions(checkpoint, outputs.root, batch.questions)
-        return batch
-
-    if pool is None and checkpoint.pool:
-        batch = batch_from(checkpoint.pool)
-        if not _any_changed(batch.questions, checkpoint.pool.location):
-            return batch
-    return batch_from(outputs_on(checkpoint, pool_for(checkpoint, pool), chosen, device))
+        batch = score_logits(logits, earlier_logits, budget, chosen)
+    else:
+        checkpoint = described(open_checkpoint(cur), describe)
+        chosen = load_recipe(recipe, settings, checkpoint.recipe)
+        check_strategy_was_asked_for(chosen, settings)
+        batch = _score_images(checkpoint, prev, pool, budget, audit, chosen, device)
+        classes += checkpoint.model.classes
+    if out is not None:
+        write_batch(format, Path(out), batch, classes, force)
+    return batch
 
 
 def adapt(
@@ -111,9 +129,15 @@ def adapt(
     force: bool = False,
     **settings: object,
 ) -> Checkpoint:
-    """Run one round with the labels so far and `labels`: answer files, or {image ID: class}."""
+    """Run one round, with the labels so far and the new ones.
+
+    Args:
+        labels: answer files or folders, or {image ID: class}. Of several, the last wins.
+        out: where to save the new checkpoint, if anywhere. `force` replaces an existing file.
+        pool: the new images, as a folder or a list. Default: the checkpoint's.
+    """
     checkpoint = described(open_checkpoint(cur), describe)
-    chosen = load_recipe(recipe or checkpoint.recipe, settings)
+    chosen = load_recipe(recipe, settings, checkpoint.recipe)
     _check_out(out, force)
     images = pool_for(checkpoint, pool)
     sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
@@ -151,7 +175,7 @@ def evaluate(
     except LftlError as error:
         hint = "\nTo measure on a pool without labels, add --audit N to the next lftl score."
         raise LftlError(f"{error}{hint * (data is None)}") from None
-    outputs = outputs_on(checkpoint, pool, load_recipe(checkpoint.recipe, settings), device)
+    outputs = outputs_on(checkpoint, pool, load_recipe(None, settings, checkpoint.recipe), device)
     return measure(
         predicted=loaded(outputs.logits).argmax(axis=1),
         truth=truth.of(outputs.ids, classes),
@@ -171,42 +195,35 @@ def predict(
     return sorted(zip(outputs.ids, names, probabilities.max(axis=1).tolist(), strict=True))
 
 
-def open_checkpoint(source: CheckpointSource) -> Checkpoint:
-    return source if isinstance(source, Checkpoint) else load_checkpoint(source)
+def recipe_in_force(
+    cur: CheckpointSource | None = None, *, recipe: RecipeSource | None = None, **settings: object
+) -> Recipe:
+    """The settings that the other functions would use with these arguments."""
+    return load_recipe(recipe, settings, None if cur is None else open_checkpoint(cur).recipe)
 
 
-def described(checkpoint: Checkpoint, describe: DescriptionSource | None) -> Checkpoint:
-    """The checkpoint with these phrases for its classes, from a CSV or {class: phrase}."""
-    if describe is None:
-        return checkpoint
-    phrases = read_descriptions(describe, checkpoint.model.classes)
-    if phrases == checkpoint.descriptions:
-        return checkpoint
-    # What the guide and the teacher made of the old phrases is out of date.
-    pool = checkpoint.pool and replace(checkpoint.pool, guide=None, consensus=None)
-    return replace(checkpoint, pool=pool, descriptions=phrases)
+def _score_images(
+    checkpoint: Checkpoint,
+    prev: CheckpointSource | None,
+    pool: PoolSource | None,
+    budget: Budget | None,
+    audit: int,
+    recipe: Recipe,
+    device: str,
+) -> Batch:
+    def batch_from(outputs: PoolOutputs) -> Batch:
+        previous = None
+        if prev is not None:
+            previous = previous_logits(open_checkpoint(prev), checkpoint, outputs, recipe, device)
+        batch = score_pool(checkpoint, outputs, previous, budget, audit, recipe, device)
+        note_questions(checkpoint, outputs.root, batch.questions)
+        return batch
 
-
-def pool_for(checkpoint: Checkpoint, pool: PoolSource | None) -> Pool:
-    """The given pool, or else the checkpoint's own as it is on disk now."""
-    if pool is not None:
-        return pool if isinstance(pool, Pool) else open_pool(pool)
-    if not checkpoint.pool or not checkpoint.pool.location:
-        raise LftlError("This checkpoint has no pool yet. Name the new images with --pool.")
-    if not Path(checkpoint.pool.location).exists():
-        raise LftlError(
-            f"The pool is no longer at {checkpoint.pool.location}. Say where it is now with --pool."
-        )
-    return open_pool(checkpoint.pool.location)
-
-
-def check_strategy_was_asked_for(recipe: Recipe, settings: Mapping[str, object]) -> None:
-    """A recipe or checkpoint may come from someone else, so it cannot name code to run."""
-    if ":" in recipe.strategy and "strategy" not in settings:
-        raise LftlError(
-            f"The recipe names the function {recipe.strategy} as its strategy. To run that code, "
-            f"pass --strategy {recipe.strategy} yourself."
-        )
+    if pool is None and checkpoint.pool:
+        batch = batch_from(checkpoint.pool)
+        if not _any_changed(batch.questions, checkpoint.pool.location):
+            return batch
+    return batch_from(outputs_on(checkpoint, pool_for(checkpoint, pool), recipe, device))
 
 
 def _npy(source: CheckpointSource | None) -> Path | None:

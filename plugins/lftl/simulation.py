@@ -1,9 +1,12 @@
 """The whole loop on a labelled pool, whose own labels play the labeller."""
 
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +20,20 @@ from lftl.data.pool import Pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.evaluation.metrics import Evaluation
+from lftl.loop.arguments import (
+    CheckpointSource,
+    check_strategy_was_asked_for,
+    described,
+    open_checkpoint,
+    pool_for,
+)
 from lftl.loop.outputs import outputs_on, pool_of
 from lftl.sampling.registry import find_strategy
+from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import Checkpoint
 from lftl.store.checkpoint_file import load_checkpoint
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class RoundResult:
 
 
 def simulate(
-    cur: rounds.CheckpointSource,
+    cur: CheckpointSource,
     pool: str | Path | None = None,
     out: str | Path | None = None,
     *,
@@ -50,11 +63,11 @@ def simulate(
     The settings `total_budget` and `rounds` say how many labels are spent, over how many rounds.
     """
     started = time.perf_counter()
-    checkpoint = rounds.described(rounds.open_checkpoint(cur), describe)
-    chosen = load_recipe(recipe or checkpoint.recipe, settings)
-    rounds.check_strategy_was_asked_for(chosen, settings)
+    checkpoint = described(open_checkpoint(cur), describe)
+    chosen = load_recipe(recipe, settings, checkpoint.recipe)
+    check_strategy_was_asked_for(chosen, settings)
     find_strategy(chosen.strategy)
-    images = rounds.pool_for(checkpoint, pool)
+    images = pool_for(checkpoint, pool)
     truth, classes = Truth(images.location), checkpoint.model.classes
     answers = {
         i: classes[c] for i, c in zip(images.ids, truth.of(images.ids, classes), strict=True)
@@ -87,6 +100,31 @@ def simulate(
             checkpoint, labels, path, pool=images, recipe=chosen, device=device
         )
         yield result()
+
+
+def demo(
+    out: str | Path | None = None, *, device: str = "auto", **settings: object
+) -> Iterator[RoundResult]:
+    """Train a reader of printed digits, and `simulate` adapting it to handwriting.
+
+    The images and checkpoints are kept in the folder `out`, if one is given.
+    """
+    from lftl.data.digits import write_handwritten_digits, write_printed_digits
+
+    with TemporaryDirectory() as scratch:
+        folder = Path(out or scratch)
+        source, printed, handwritten = (folder / n for n in ("ckpt_r0", "printed", "handwritten"))
+        writers = {printed: write_printed_digits, handwritten: write_handwritten_digits}
+        for images, write in writers.items():
+            if not images.exists():
+                with atomic_path(images, durable=False) as partial:
+                    write(partial)
+        options: dict[str, Any] = {"device": device, **settings}
+        if not source.exists():
+            log.info("Training a source model on printed digits.")
+            rounds.train_source(printed, source, recipe="demo", **options)
+        log.info("Adapting it to handwritten digits.")
+        yield from simulate(source, handwritten, folder, **options)
 
 
 def _batch_sizes(checkpoint: Checkpoint, pool: Pool, recipe: Recipe) -> list[int]:

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from lftl import LftlError, rounds
 from lftl.annotation.formats.registry import read_replies, write_batch
-from lftl.annotation.questions import SKIP, Ticket
+from lftl.annotation.questions import SKIP, Batch, Ticket
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 
+NO_IMAGES = Batch([], [], [])
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -194,7 +195,7 @@ def replies_in(path):
 
 @given(TAGGED)
 def test_any_label_studio_export_reads_back(tmp_path_factory, tagged):
-    full, brief, expected = [], [], []
+    full, brief, expected = [], NO_IMAGES, []
     for name, ticket, labels in tagged:
         data = {"image": "data:", "file": name, "ticket": str(ticket)}
         results = [{"result": [{"value": {"choices": [label]}}]} for label in labels]
@@ -224,7 +225,7 @@ def test_any_cvat_export_reads_back(tmp_path_factory, tagged):
 def test_any_class_gets_a_folder_and_a_choice_that_read_back(tmp_path_factory, classes):
     out = tmp_path_factory.mktemp("batch")
     for form in ("folder", "label-studio"):
-        write_batch(form, out / form, [], classes, force=False)
+        write_batch(form, out / form, NO_IMAGES, classes, force=False)
     for folder in (out / "folder").iterdir():
         (folder / "a.jpg").touch()
     assert {reply.label for reply in read_replies(out / "folder")} == {*classes, SKIP}
@@ -234,7 +235,7 @@ def test_any_class_gets_a_folder_and_a_choice_that_read_back(tmp_path_factory, c
 
 def test_a_class_that_xml_cannot_hold(tmp_path):
     with pytest.raises(LftlError, match="XML cannot hold"):
-        write_batch("label-studio", tmp_path / "batch", [], ["a", "b\x1b"], force=False)
+        write_batch("label-studio", tmp_path / "batch", NO_IMAGES, ["a", "b\x1b"], force=False)
     assert not list(tmp_path.iterdir())
 
 
@@ -254,3 +255,11 @@ def test_unknown_exports(r1, tmp_path, name, text):
     assert "Export again" in refused(
         "adapt", "--cur", r1, "--labels", tmp_path / name, "--out", tmp_path / "o"
     )
+
+
+@pytest.mark.parametrize("name", ["csv", "html", "label-studio"])
+def test_python_writes_the_batch_that_the_cli_does(r1, tmp_path, name):
+    ok("score", "--cur", r1, "--audit", 2, "--format", name, "--out", tmp_path / "cli")
+    rounds.score(r1, audit=2, format=name, out=tmp_path / "python")
+    inner = "tasks.json" if name == "label-studio" else ""
+    assert (tmp_path / "python" / inner).read_bytes() == (tmp_path / "cli" / inner).read_bytes()

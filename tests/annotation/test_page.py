@@ -25,8 +25,8 @@ def page():
 
 
 def test_a_colleague_labels_by_keyboard(page, r1, tmp_path):
-    questions, problems = rounds.score(r1, budget=5, audit=1).questions, []
-    write_batch("html", tmp_path / "batch.html", questions, CLASSES, force=False)
+    batch, problems = rounds.score(r1, budget=5, audit=1), []
+    write_batch("html", tmp_path / "batch.html", batch, CLASSES, force=False)
     page.on("pageerror", lambda error: problems.append(error))
     page.on(
         "request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or problems.append(r)
@@ -59,5 +59,5 @@ def test_a_colleague_labels_by_keyboard(page, r1, tmp_path):
         "",
         "thing 990",
     ]
-    assert [(r.image, r.ticket) for r in replies] == [(q.image, q.ticket) for q in questions]
+    assert [(r.image, r.ticket) for r in replies] == [(q.image, q.ticket) for q in batch.questions]
     assert problems == []

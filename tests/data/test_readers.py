@@ -5,8 +5,6 @@ import io
 import json
 import os
 import unicodedata
-from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +15,6 @@ from hypothesis import strategies as st
 from lftl import LftlError
 from lftl.annotation.answers import read_answers
 from lftl.annotation.questions import Ticket
-from lftl.config.budget import batch_sizes, label_count
 from lftl.config.recipe_files import load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.class_lists import read_class_list
@@ -257,29 +254,3 @@ def test_nested_folders_links_and_litter(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     assert sorted(list_images(tmp_path).entries) == ["a/b/c.JPG", "d.png"]
-
-
-def test_recipe_file(tmp_path):
-    (tmp_path / "r.yaml").write_text("base: visda-c\nLR: 1e-4\nflip: no\n")
-    recipe = load_recipe(tmp_path / "r.yaml", {"seed": "3"})
-    assert (recipe.lr, recipe.flip, recipe.kappa, recipe.seed) == (1e-4, False, 500, 3)
-
-
-def test_all_recipe_errors_come_at_once(tmp_path):
-    (tmp_path / "r.yaml").write_text("alpah: 1\nkappa: 2.5\nlr: .nan\nentropy: high\n")
-    with pytest.raises(LftlError, match=r"(?s)'alpah'.*kappa is '2.5'.*lr is.*diverse, plain"):
-        load_recipe(tmp_path / "r.yaml")
-
-
-def test_the_settings_defaults_are_the_papers():
-    assert load_recipe("office31") == Recipe()
-
-
-def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-    assert [setting.name for setting in fields(Recipe) if f"`{setting.name}`" not in page] == []
-
-
-def test_budgets():
-    assert [label_count(budget, 795) for budget in (50, "50", "5%", " .01 %")] == [50, 50, 40, 1]
-    assert batch_sizes(25, 10) == [3, 2] * 5

@@ -25,8 +25,8 @@ def noted_batch(inputs, rows, rng=None):
 
 def noted_record(*arguments):
     model = record(*arguments)
-    seen.setdefault("taught", model.id)
-    seen.update(model=model.id, bank=banks[-1].features.cpu().numpy())
+    seen.setdefault("models", []).append(model.id)
+    seen.update(bank=banks[-1].features.cpu().numpy())
     return model
 
 
@@ -46,13 +46,13 @@ def count_rows(model, images):
 
 
 def work():
-    rounds.train_source(
-        source_images, out / "r0", recipe="short", **tiny | {"source_batch_size": 8}
-    )
+    rounds.train_source(source_images, out / "r0", **tiny | {"source_batch_size": 8})
     ranks.everywhere(count_rows, rounds.open_checkpoint(r0).model, rounds.open_pool(pool))
     labels = {name: name.split("/")[0] for name in rounds.score(r0, pool=pool, budget=12).images}
     taught = {"recipe": "default", "guide": "none", "depth": "backbone", "steps": 6}
     rounds.adapt(r0, labels, out / "taught", pool=pool, **taught)
+    rounds.adapt(r0, labels, pool=pool, recipe="shot-plus-plus", steps=4)  # extra parameters
+    rounds.adapt(r0, labels, pool=pool, recipe="sfda2", steps=4)
     rounds.adapt(r0, labels, out / "r1", pool=pool, frozen=0, steps=12)
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, answers_for
-from test_models import scrambled
+from helpers import TINY, answers_for, scrambled, training_context
 
 from lftl import LftlError, rounds
 from lftl.config.preprocessing import Preprocessing
@@ -13,11 +12,11 @@ from lftl.data.pixels import Pixels
 from lftl.data.pool import open_pool
 from lftl.models.records import restore
 from lftl.store.checkpoint_file import load_checkpoint
-from lftl.training import vpa
-from lftl.training.bank import AnchorBank
 from lftl.training.devices import choose_runtime
+from lftl.training.epochs import StepRows, Training
 from lftl.training.inference import outputs_of, prepared
 from lftl.training.inputs import ImageInputs
+from lftl.training.objectives.base import Position
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ROWS = np.arange(60)
@@ -71,12 +70,14 @@ def test_the_pass(pool, name, precision, tolerance):
     [
         {"frozen": 0, "distortion": 1},
         {"frozen": 0.5, "joint_batches": False, "pseudo_labels": "centroids"},
+        {"frozen": 0, "objective": "shot-plus-plus"},
+        {"objective": "sfda2"},
         {"depth": "head", "pseudo_labels": "propagation"},
     ],
 )
-def test_a_round(r1, settings):
+def test_a_round(paper_r1, settings):
     cpu, cuda = (
-        rounds.adapt(r1, device=device, precision="float32", steps=10, lr=1e-3, **settings)
+        rounds.adapt(paper_r1, device=device, precision="float32", steps=10, lr=1e-3, **settings)
         for device in ("cpu", "cuda")
     )
     assert distance(cuda.pool.logits, cpu.pool.logits) < 0.02
@@ -87,13 +88,11 @@ def test_a_round(r1, settings):
 def test_a_step_never_waits_for_the_device(r0, pool, precision):
     inputs, runtime = images(pool, "cuda", precision), choose_runtime("cuda", precision)
     network, rng = runtime.place(restore(load_checkpoint(r0).model)), np.random.default_rng(0)
-    bank = AnchorBank(torch.zeros(6, 16, device="cuda"), 0.9)
-    round_ = vpa.VpaRound(
-        network, vpa.Examples(inputs, ROWS[:6], ROWS[:6] % 3), bank, Recipe(), runtime
-    )
+    context = training_context(network, inputs, ROWS[:6], ROWS[:6] % 3, Recipe(), runtime)
+    training, bank = Training(context), context.bank
     torch.cuda.set_sync_debug_mode("error")
     try:
-        round_.step(ROWS[:6], ROWS[6:20], ROWS[:0], rng)
+        training.step(StepRows(ROWS[:6], ROWS[6:20]), Position(), rng)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert bank.features.is_cuda

@@ -23,6 +23,7 @@ from lftl_cli.main import main
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
 KILL_POINTS = int(os.environ.get("LFTL_KILL_POINTS", 1))  # for each command
+KILLS = (signal.SIGKILL, signal.SIGKILL, signal.SIGINT) if sys.platform != "win32" else ()
 
 
 def command(cache, file_limit, *arguments):
@@ -76,7 +77,7 @@ def commands(r0, r1, pool, source_images, tmp_path_factory):
     return {
         "run": ("run", "--cur", r0, "--pool", pool, "--budget", 6, "--rounds", 2),
         "train-source": ("train-source", "--data", source_images, *tiny),
-        "adapt": ("adapt", "--cur", r1, "--labels", labels, "--set", "frozen=0"),
+        "adapt": ("adapt", "--cur", r1, "--labels", labels, "--set", "depth=backbone"),
         "score": ("score", "--cur", r0, "--pool", pool, "--budget", 30, "--format", "folder"),
         "import": ("import", "--weights", folder / "w.pt", "--backbone", "test_resnet"),
         "export": ("export", "--cur", r1, "--format", "shot"),
@@ -101,11 +102,15 @@ def test_a_killed_command_leaves_whole_files_and_finishes_the_same(start, comman
     duration, expected = time.monotonic() - started, content(tmp_path / "unbroken")
     rng = random.Random(name)
     for point in range(KILL_POINTS):
-        process, out = run(f"killed{point}"), tmp_path / f"killed{point}"
-        process.join(rng.uniform(0.05, 0.95) * duration)
-        if process.is_alive():
-            os.kill(process.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
-        print(name, "ended with", exit_code(process))
+        delay, kill = rng.uniform(0.05, 0.95) * duration, rng.choice(KILLS)
+        for attempt in range(10):  # a command may be over before its kill, so try ever sooner
+            process, out = run(f"killed{point}-{attempt}"), tmp_path / f"killed{point}-{attempt}"
+            process.join(delay / 2**attempt)
+            if process.is_alive():
+                os.kill(process.pid, kill)
+            if exit_code(process):
+                break
+        assert process.exitcode in (-kill, 1 if kill == signal.SIGINT else None)
         if name == "run" and out.exists():
             assert content(out).items() <= expected.items()
         if name == "run" or not out.exists():
@@ -125,11 +130,12 @@ def test_a_full_disk(start, commands, tmp_path, name, room):
     assert exit_code(start(tmp_path / "cache", 0, *command)) == 0
 
 
-def test_two_commands_on_one_cache_and_one_output(start, r1, tmp_path):
-    adapt = ("adapt", "--cur", r1, "--out", tmp_path / "r2")
+def test_two_commands_on_one_cache_and_one_output(start, paper_r1, tmp_path):
+    adapt = ("adapt", "--cur", paper_r1, "--out", tmp_path / "r2")
     rivals = [start(tmp_path / "cache", 0, *adapt, "--seed", seed) for seed in (0, 1)]
     codes = [exit_code(rival) for rival in rivals]
     assert sorted(codes) == [0, 1]
     assert (
-        load_checkpoint(tmp_path / "r2").model.id == rounds.adapt(r1, seed=codes.index(0)).model.id
+        load_checkpoint(tmp_path / "r2").model.id
+        == rounds.adapt(paper_r1, seed=codes.index(0)).model.id
     )

@@ -8,10 +8,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSES, answers_for, fill_in, ok, python, refused, rows_of, same_weights
+from helpers import (
+    CLASSES,
+    answers_for,
+    changed_parameters,
+    fill_in,
+    ok,
+    python,
+    refused,
+    rows_of,
+    same_weights,
+)
 
 from lftl import LftlError, cas_scores, rounds
-from lftl.config.recipe_files import built_in_recipes
+from lftl.config.recipe_files import built_in_recipes, load_recipe
 from lftl.data.pool import open_pool
 from lftl.loop.outputs import outputs_on
 from lftl.simulation import simulate
@@ -27,7 +37,7 @@ def test_source_model_learns(r0, source_images):
 
 
 def test_adapting_helps(r0, pool):
-    results = list(simulate(r0, pool, total_budget=12, rounds=2, steps=25, frozen=0))
+    results = list(simulate(r0, pool, total_budget=12, rounds=2, pool_passes=16))
     before, after = results[0].evaluation, results[-1].evaluation
     assert after.accuracy_unqueried > max(before.accuracy, 0.8)
 
@@ -82,24 +92,25 @@ def test_scoring_stored_outputs_needs_no_torch_and_no_cache(
     rounds.adapt(r1, labels, r2, recipe=recipe, guide=guide, steps=2)
     shutil.rmtree(cold_cache)
     code = (
-        "import sys, lftl, lftl.modal; from lftl_cli.main import main;"
+        "import sys, lftl; from lftl_cli.main import main;"
         f"main(['score', '--prev', {str(r1)!r}, '--cur', {str(r2)!r}], standalone_mode=False);"
-        "assert not {'torch', 'modAL', 'sklearn'} & set(sys.modules)"
+        "assert not {'torch', 'modAL', 'sklearn'} & set(sys.modules);"
+        "import lftl.modal; assert not {'torch', 'modAL'} & set(sys.modules)"
     )
     rows = rows_of(python("-c", code))
     assert len(rows) == 4  # the last round's batch size
     assert list(rows[0]) == ["image", "score", "predicted", "label"]
 
 
-def test_score_is_cas_on_the_unlabelled_images(r0, r1, r2):
-    cur, prev = load_checkpoint(r2), load_checkpoint(r1)
+def test_score_is_cas_on_the_unlabelled_images(paper_r0, paper_r1, paper_r2):
+    cur, prev = load_checkpoint(paper_r2), load_checkpoint(paper_r1)
     free = [row for row, name in enumerate(cur.pool.ids) if name not in cur.labels.ids]
     expected = cas_scores(loaded(cur.pool.logits)[free], loaded(prev.pool.logits)[free])
-    batch = rounds.score(r2, budget=50)
+    batch = rounds.score(paper_r2, budget=50)
     assert batch.scores == sorted(expected.tolist())
     assert set(batch.images) == {cur.pool.ids[row] for row in free}
-    assert rounds.score(r2, prev=r1, budget=50) == batch
-    assert rounds.score(r2, prev=r0, budget=50).scores != batch.scores
+    assert rounds.score(paper_r2, prev=paper_r1, budget=50) == batch
+    assert rounds.score(paper_r2, prev=paper_r0, budget=50).scores != batch.scores
 
 
 def test_npy_logits(tmp_path):
@@ -111,10 +122,10 @@ def test_npy_logits(tmp_path):
     assert [(row["image"], row["predicted"]) for row in contrasted] == [("2", "1"), ("1", "0")]
 
 
-def test_bank_is_carried_through_checkpoints(r1):
-    before = load_checkpoint(r1).anchors
-    new = answers_for(rounds.score(r1, budget=2).images)
-    after = rounds.adapt(r1, new, bank_momentum=0).anchors
+def test_bank_is_carried_through_checkpoints(paper_r1):
+    before = load_checkpoint(paper_r1).anchors
+    new = answers_for(rounds.score(paper_r1, budget=2).images)
+    after = rounds.adapt(paper_r1, new, bank_momentum=0).anchors
     for name, feature in zip(after.ids, after.features, strict=True):
         assert np.array_equal(
             feature, 0 * feature if name in new else before.features[before.ids.index(name)]
@@ -131,17 +142,30 @@ def test_tiny_batches_do_not_crash_batch_norm(r0, pool, tmp_path, recipe, images
         shutil.copy(file, tmp_path)
     answers = {file.name: "bar" for file in files[:labels]}
     adapted = rounds.adapt(
-        r0, answers, pool=tmp_path, recipe=recipe, epochs=1, steps=2, batch_size=2, guide=guide
+        r0, answers, pool=tmp_path, recipe=recipe, epochs=1, batch_size=2, guide=guide
     )
     assert np.isfinite(adapted.pool.logits).all()
     assert len(adapted.anchors.ids) == labels
 
 
 @pytest.mark.parametrize("recipe", built_in_recipes())
-def test_every_recipe_runs_a_round(r1, source_images, recipe):
-    options = {"epochs": 1, "steps": 2, "source_data": source_images, "guide": "none"}
-    adapted = rounds.adapt(r1, recipe=recipe, depth="backbone", **options)
-    assert not same_weights(adapted, load_checkpoint(r1))
+def test_every_recipe_learns_its_labels(r0, pool, source_images, recipe):
+    labels = answers_for(
+        f"{file.parent.name}/{file.name}" for file in sorted(pool.glob("*/*"))[::2]
+    )
+    small = {"schedule": "steps", "steps": 16, "epochs": 2, "batch_size": 8, "guide": "none"}
+    small |= {"source_data": source_images} if recipe == "s-lftl" else {}
+    small |= {"head_epochs": 0} if load_recipe(recipe).has_teacher else {}  # or it learns them all
+    options = {"pool": pool, "recipe": recipe, "depth": "backbone", **small}
+    idle, trained = (rounds.adapt(r0, labels, **options, **rate) for rate in ({"lr": 0}, {}))
+    assert any(name.startswith("backbone") for name in changed_parameters(idle, trained))
+    assert log_loss(trained, labels) < 0.9 * log_loss(idle, labels)
+
+
+def log_loss(checkpoint, labels):
+    rows = [checkpoint.pool.ids.index(image) for image in labels]
+    classes = torch.tensor([CLASSES.index(name) for name in labels.values()])
+    return torch.nn.functional.cross_entropy(torch.tensor(checkpoint.pool.logits[rows]), classes)
 
 
 def test_shot_keeps_the_classifier(r1):
@@ -176,11 +200,13 @@ def test_stored_outputs_are_the_saved_models(r2, pool, cold_cache):
     assert np.allclose(fresh.logits, loaded(checkpoint.pool.logits), atol=0.15)
 
 
-def test_results_do_not_depend_on_room_in_the_cache(r0, r1, pool, cold_cache, monkeypatch):
+def test_results_do_not_depend_on_room_in_the_cache(
+    paper_r0, paper_r1, pool, cold_cache, monkeypatch
+):
     monkeypatch.setenv("LFTL_CACHE_GB", "0")
-    labels = answers_for(load_checkpoint(r1).labels.ids)
-    adapted = rounds.adapt(r0, labels, pool=pool)
-    assert np.allclose(adapted.pool.logits, loaded(load_checkpoint(r1).pool.logits), atol=0.1)
+    labels = answers_for(load_checkpoint(paper_r1).labels.ids)
+    adapted = rounds.adapt(paper_r0, labels, pool=pool)
+    assert np.allclose(adapted.pool.logits, loaded(load_checkpoint(paper_r1).pool.logits), atol=0.1)
     assert not list(cold_cache.rglob("*.lftl-rows"))
 
 
@@ -197,8 +223,20 @@ def test_resumed_run_equals_an_unbroken_one(r0, pool, tmp_path):
     assert "another seed" in refused(*run, "--seed", 5)
 
 
-def test_comparison(r0, pool, tmp_path):
-    start = ("run", "--cur", r0, "--pool", pool, "--budget", 4, "--rounds", 1, "--out", tmp_path)
+def test_comparison(paper_r0, pool, tmp_path):
+    start = (
+        "run",
+        "--cur",
+        paper_r0,
+        "--pool",
+        pool,
+        "--budget",
+        4,
+        "--rounds",
+        1,
+        "--out",
+        tmp_path,
+    )
     compare = (*start, "--strategy", "cas,random", "--seed", 0, "--seed", 1)
     report = json.loads(ok(*compare, "--json"))
     finals = [run["rounds"][1]["accuracy"] for run in report["runs"] if run["name"] == "random"]

@@ -34,7 +34,7 @@ from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
         ("adapt --cur {r1} --out {tmp}", "is a folder"),
         ("adapt --cur {r1} --out {tmp}/o --labels {tmp}/no.csv", "does not exist"),
         ("adapt --cur {r1} --out {tmp}/o --device tpu", "no device 'tpu'"),
-        ("adapt --cur {r1} --out {tmp}/o --set lr=1e30", "NaN"),
+        ("adapt --cur {r1} --out {tmp}/o --recipe short --set lr=1e30", "NaN"),
         ("adapt --cur {r1} --out {tmp}/o --recipe s-lftl", "source_data"),
         ("evaluate --cur {r0}", "--data"),
         ("evaluate --cur {r0} --data {pool}/bar", "have no label"),

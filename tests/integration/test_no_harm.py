@@ -31,7 +31,7 @@ def pool_of(images, counts, folder):
 
 def accuracies(checkpoint, pool, unseen, batches, guide, wrong=0):
     """The source model's, and each round's."""
-    options = {"pool": pool, "recipe": "default", "guide": guide, "guide_size": 32}
+    options = {"pool": pool, "guide": guide}
     results = [rounds.evaluate(checkpoint, unseen).accuracy]
     for size in batches:
         labels = answers_for(

@@ -31,20 +31,20 @@ def test_score_prints_the_same_picks_once(r0, pool, guide):
     assert [row["image"] for row in together] == [row["image"] for row in rows_of(ok(*score))]
 
 
-def test_training_keeps_the_ranks_equal_and_is_as_accurate(source_images, pool, r0, tmp_path):
+def test_training_keeps_the_ranks_equal_and_is_as_accurate(source_images, pool, paper_r0, tmp_path):
     script = Path(__file__).with_name("on_ranks.py")
-    python(*TORCHRUN, script, source_images, pool, r0, tmp_path, json.dumps(TINY))
+    python(*TORCHRUN, script, source_images, pool, paper_r0, tmp_path, json.dumps(TINY))
     first, second = (np.load(tmp_path / f"rank{rank}.npz") for rank in range(2))
-    assert first["model"] == second["model"]
-    assert first["taught"] == second["taught"] == load_checkpoint(tmp_path / "taught").model.id
+    assert np.array_equal(first["models"], second["models"])
+    assert first["models"][0] == load_checkpoint(tmp_path / "taught").model.id
     assert np.array_equal(first["bank"], second["bank"])
     assert first["passed"] == second["passed"] == 30
     assert not np.array_equal(first["trained_on"], second["trained_on"])
     together = load_checkpoint(tmp_path / "r1")
     assert np.array_equal(loaded(together.anchors.features), first["bank"])
     labels = {name: name.split("/")[0] for name in together.labels.ids}
-    alone = rounds.adapt(r0, labels, pool=pool, recipe=together.recipe)
-    before, after = rounds.evaluate(r0, pool).accuracy, rounds.evaluate(together).accuracy
+    alone = rounds.adapt(paper_r0, labels, pool=pool, recipe=together.recipe)
+    before, after = rounds.evaluate(paper_r0, pool).accuracy, rounds.evaluate(together).accuracy
     assert after > max(before, rounds.evaluate(alone).accuracy - 0.1)
     assert rounds.evaluate(tmp_path / "r0", source_images).accuracy > 0.8
 

@@ -60,14 +60,14 @@ def test_adapt(steps_of, r1, recipe, until):
 
 
 @pytest.mark.parametrize("cause", ["other labels", "other settings", "damage"])
-def test_progress_that_does_not_fit_is_not_used(steps_of, r1, cold_cache, cause):
-    labels = answers_for(rounds.score(r1, budget=2).images) if cause == "other labels" else {}
+def test_progress_that_does_not_fit_is_not_used(steps_of, paper_r1, cold_cache, cause):
+    labels = answers_for(rounds.score(paper_r1, budget=2).images) if cause == "other labels" else {}
 
     def adapt():
-        return rounds.adapt(r1, labels, lr=0.02 if cause == "other settings" else 0.01)
+        return rounds.adapt(paper_r1, labels, lr=0.02 if cause == "other settings" else 0.01)
 
     unbroken, steps = steps_of(adapt)
-    steps_of(lambda: rounds.adapt(r1), until=3)
+    steps_of(lambda: rounds.adapt(paper_r1), until=3)
     (saved,) = cold_cache.glob("progress*/*")
     if cause == "damage":
         saved.write_bytes(saved.read_bytes()[:9000])

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -9,15 +10,17 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import ok, refused
+from helpers import CLASSES, answers_for, ok, refused
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from lftl import LftlError, rounds
 from lftl.data.descriptions import read_descriptions
+from lftl.loop import teacher_inputs
 from lftl.loop.guide_outputs import as_words
 from lftl.modal import VPAClassifier
 from lftl.models import guide as guide_module
+from lftl.models.records import record, restore
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
 
@@ -99,11 +102,32 @@ def test_the_guide_takes_the_size_that_is_set(r0, options):
     assert not np.allclose(small.name_logits, large.name_logits, atol=0.01)
 
 
-def test_a_guide_without_a_text_side_informs_but_is_not_delivered(r0, options, guide):
+def test_a_guide_without_a_text_side_is_used_but_not_delivered(r0, options, guide):
     adapted = rounds.adapt(r0, **options | {"guide": guide})
     assert (adapted.pool.name_logits, len(adapted.pool.guide)) == (None, 60)
     assert adapted.model.weights.keys() == loaded(load_checkpoint(r0).model.weights).keys()
-    assert rounds.score(adapted, guide="none").scores != rounds.score(adapted).scores
+
+
+def test_what_only_the_guide_sees_reaches_the_teacher_and_the_picks(r0, pool, monkeypatch):
+    def shows_the_class(images, *_):
+        classes = [CLASSES.index(image.split("/")[0]) for image in images.ids]
+        noise = np.random.default_rng(0).normal(0, 0.02, (len(classes), 8))
+        return np.float32(np.eye(8)[classes] + noise)
+
+    def teacher_accuracy(**settings):
+        adapted = rounds.adapt(blind, labels, pool=pool, depth="head", **settings).pool
+        chosen = zip(adapted.ids, adapted.consensus.argmax(axis=1), strict=True)
+        return np.mean([image.startswith(CLASSES[c]) for image, c in chosen])
+
+    source = load_checkpoint(r0)
+    model, network = source.model, restore(source.model)
+    next(network.parameters()).data.zero_()  # so that it sees nothing
+    blind = replace(source, model=record(network, model.architecture, CLASSES, model.preprocessing))
+    monkeypatch.setattr(teacher_inputs, "guide_features", shows_the_class)
+    labels = answers_for(rounds.score(blind, pool=pool, budget=3).images)
+    assert sorted(labels.values()) == CLASSES
+    assert teacher_accuracy() == 1
+    assert teacher_accuracy(guide="none") < 0.6
 
 
 def test_a_guide_that_cannot_be_loaded(r1):

@@ -18,13 +18,15 @@ def paths(pool):
 
 
 @pytest.mark.parametrize("kind", [ActiveLearner, DeepActiveLearner])
-def test_the_cli_and_modal_continue_from_each_other(kind, r1, r2, pool, paths, tmp_path):
-    learner = kind(VPAClassifier(r1), ContrastiveSampling())
+def test_the_cli_and_modal_continue_from_each_other(
+    kind, paper_r1, paper_r2, pool, paths, tmp_path
+):
+    learner = kind(VPAClassifier(paper_r1), ContrastiveSampling())
     _, rows = learner.query(paths, n_instances=4)
     learner.teach(rows, [row.split("/")[-2] for row in rows])
     learner.estimator.save(tmp_path / "saved")
-    assert ok("score", "--cur", tmp_path / "saved") == ok("score", "--cur", r2)
-    expected = [f"{pool}/{row['image']}" for row in rows_of(ok("score", "--cur", r2))]
+    assert ok("score", "--cur", tmp_path / "saved") == ok("score", "--cur", paper_r2)
+    expected = [f"{pool}/{row['image']}" for row in rows_of(ok("score", "--cur", paper_r2))]
     assert learner.query(paths, n_instances=4)[1] == expected
 
 

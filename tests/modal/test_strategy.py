@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from lftl import LftlError, cas_scores
 from lftl.modal import ContrastiveSampling, Sampling
 from lftl.modal.samples import sample_keys
+from lftl.utils.arrays import softmax
 
 X, Y = make_classification(300, n_informative=8, n_classes=4, random_state=0)
 SETTINGS = {"alpha": 0.5, "lam": 0.3, "kappa": 20}
@@ -116,6 +119,15 @@ def test_state_can_be_saved_and_restored(tmp_path):
     assert np.array_equal(all_scores(pickled, X), expected)
     assert np.array_equal(all_scores(loaded, X), expected)
     assert not np.allclose(all_scores(fresh, X), expected)
+
+
+def test_a_strategy_pickled_by_version_0_1_opens():
+    """It had seen the logits below, first as they are and then doubled."""
+    fixture = Path(__file__).parents[1] / "fixtures" / "format_1" / "strategy.pickle"
+    strategy, logits = pickle.loads(fixture.read_bytes()), np.arange(18.0).reshape(6, 3) ** 2 % 5
+    learner = SimpleNamespace(predict_proba=lambda rows: softmax(2 * rows))
+    expected = cas_scores(2 * logits, logits, alpha=0.5)
+    assert strategy(learner, logits, 6)[1] == pytest.approx(np.sort(expected), abs=1e-5)
 
 
 def test_a_refused_query_does_not_advance_the_round():

@@ -2,32 +2,21 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import TINY
+from helpers import TINY, answers_for, changed_parameters, scrambled
 from safetensors.torch import save_file
 
 from lftl import LftlError, rounds
 from lftl.config.preprocessing import Preprocessing
 from lftl.data.pixels import Pixels
 from lftl.data.pool import open_pool
-from lftl.models.records import new_network
+from lftl.models.network import WeightNormLinear
 from lftl.models.split import hold_early_layers, split
-from lftl.store.checkpoint import Architecture
 from lftl.training.devices import choose_runtime
 from lftl.training.inference import outputs_of, prepared
 from lftl.training.inputs import ImageInputs
 from lftl.training.source import validation_split
 
 BACKBONES = ["test_resnet", "vit_tiny_patch16_224", "test_convnext", "test_efficientnet"]
-
-
-def scrambled(name):
-    """Fresh networks have zeros and ones that would hide a dropped branch."""
-    torch.manual_seed(0)
-    network = new_network(Architecture(name, 8, 32 if "vit" in name else None), 3, 32, "none")
-    for tensor in network.state_dict().values():
-        if tensor.ndim == 1:
-            tensor.uniform_(0.3, 0.7)
-    return network.eval()
 
 
 @pytest.mark.parametrize("name", BACKBONES)
@@ -63,11 +52,20 @@ def test_the_tuned_pass_matches_the_plain_one(name, precision, tolerance):
 
 
 @pytest.mark.parametrize("name", BACKBONES[1:])
-def test_other_backbones_go_through_a_round(source_images, pool, name):
-    source = rounds.train_source(
-        source_images, recipe="short", **TINY | {"backbone": name, "source_epochs": 1}
-    )
-    assert rounds.adapt(source, pool=pool).model.id != source.model.id
+def test_other_backbones_learn_in_a_round(source_images, pool, name):
+    settings = TINY | {"backbone": name, "source_epochs": 1, "guide": "none"}
+    source = rounds.train_source(source_images, **settings)
+    labels = answers_for(f"{file.parent.name}/{file.name}" for file in pool.glob("*/*"))
+    steps = {"depth": "backbone", "head_epochs": 0, "schedule": "steps", "steps": 20}
+    adapted = rounds.adapt(source, labels, pool=pool, labelled_batch_size=12, **steps)
+    assert any(name.startswith("backbone") for name in changed_parameters(source, adapted))
+    errors = [1 - rounds.evaluate(checkpoint, pool).accuracy for checkpoint in (source, adapted)]
+    assert errors[1] < 0.8 * errors[0]
+
+
+def test_a_new_classifier_starts_as_shots_does():
+    lengths = WeightNormLinear(256, 31).weight_g
+    assert lengths.mean().item() == pytest.approx(3**-0.5, abs=0.02)
 
 
 @pytest.mark.parametrize("by_file_name", [False, True])

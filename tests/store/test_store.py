@@ -223,7 +223,7 @@ def test_format_1_opens_whole_and_goes_on_with_todays_default():
         assert np.allclose(fresh.logits, file["pool/logits"], atol=0.1)
     own = ("backbone", "backbone_weights", "bottleneck", "resize", "crop", "guide", "guide_size")
     own += ("epochs", "mixup_alpha", *(key for key in stored if key.startswith("source_")))
-    assert checkpoint.recipe == load_recipe("default", {key: stored[key] for key in own})
+    assert checkpoint.recipe == load_recipe("default").updated({key: stored[key] for key in own})
 
 
 def test_format_1_keeps_a_papers_recipe_and_a_chosen_guide():

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from helpers import training_context
 from scipy.special import softmax
 from scipy.stats import entropy
 from torch import nn
@@ -14,10 +15,12 @@ from lftl.models.network import WeightNormLinear, with_new_head
 from lftl.training import losses
 from lftl.training.bank import AnchorBank
 from lftl.training.batches import epoch_lengths
-from lftl.training.centroids import centroid_targets
 from lftl.training.devices import choose_runtime
+from lftl.training.epochs import StepRows, Training
+from lftl.training.objectives.base import Position
+from lftl.training.objectives.shot import centroid_targets
+from lftl.training.objectives.vpa import persistence
 from lftl.training.optimiser import decay
-from lftl.training.vpa import Examples, VpaRound
 
 RNG = np.random.default_rng(0)
 LOGITS, FEATURES, ANCHORS = (3 * RNG.normal(size=shape) for shape in ((9, 5), (9, 6), (4, 6)))
@@ -41,7 +44,7 @@ def test_diverse_entropy():
 def test_persistence():
     lengths = np.outer(np.linalg.norm(FEATURES, axis=1), np.linalg.norm(ANCHORS, axis=1))
     expected = entropy(softmax(FEATURES @ ANCHORS.T / lengths, axis=1), axis=1).mean()
-    actual = losses.persistence(tensor(FEATURES), tensor(ANCHORS)).item()
+    actual = persistence(tensor(FEATURES), tensor(ANCHORS)).item()
     assert actual == pytest.approx(expected, abs=1e-6)
 
 
@@ -87,11 +90,11 @@ def test_a_whole_step_matches_the_formula():
     torch.manual_seed(0)
     network = with_new_head(nn.Identity(), 6, 6, 3)
     reference = copy.deepcopy(network).double().train()
-    recipe, bank = Recipe(beta_vpa=10, lr=0.1), AnchorBank(tensor(ANCHORS), 0.9)
-    labelled = Examples(Table(), np.arange(4), np.array([0, 1, 2, 1]))
-    anchors, unlabelled = np.array([2, 0, 3]), np.arange(4, 9)
-    vpa = VpaRound(network, labelled, bank, recipe, choose_runtime("cpu", "float32"))
-    vpa.step(anchors, unlabelled, anchors[:0], RNG)
+    recipe, runtime = Recipe(beta_vpa=10, lr=0.1), choose_runtime("cpu", "float32")
+    labels = np.arange(4), np.array([0, 1, 2, 1])
+    context = training_context(network, Table(), *labels, recipe, runtime, ANCHORS)
+    anchors, unlabelled, bank = np.array([2, 0, 3]), np.arange(4, 9), context.bank
+    Training(context).step(StepRows(anchors, unlabelled), Position(), RNG)
 
     pool_features, features = (
         reference.neck(torch.tensor(FEATURES[r])) for r in (unlabelled, anchors)

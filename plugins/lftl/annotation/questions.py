@@ -1,7 +1,8 @@
 """A question for a labeller and a reply to it, whatever the tool."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,16 @@ class Question:
 
     def copy_name(self, number: int) -> str:
         return f"{number:04}-{self.ticket}.jpg"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Images to label, first pick first. Audit images come last, and their score is NaN."""
+
+    images: Sequence[str]
+    scores: Sequence[float]
+    predicted: Sequence[str]
+    questions: Sequence[Question] = field(default=(), compare=False)  # none for .npy logits
 
 
 class Reply(NamedTuple):

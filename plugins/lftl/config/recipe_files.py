@@ -1,13 +1,16 @@
 """Recipes as YAML files: the built-in ones by name, and users' own by path."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
 import yaml
 
-from lftl.config.settings import Recipe
+from lftl.config.effects import idle_settings, refuse_idle
+from lftl.config.settings import Recipe, SourceSettings, names_in
 from lftl.errors import LftlError, raise_first, suggestion
 from lftl.utils.limits import check_limit
 from lftl.utils.text import read_text
@@ -15,6 +18,7 @@ from lftl.utils.text import read_text
 RecipeSource = str | Path | Recipe
 MAX_RECIPE_BYTES = 100_000
 MAX_SETTINGS = 200
+_DATA_AND_MACHINE = ("flip", "source_data", "precision")
 _MOST_BASES = 20
 _MOST_LETTERS = 1000
 
@@ -24,13 +28,62 @@ def built_in_recipes() -> dict[str, Path]:
     return {file.stem: file for file in sorted(files) if file.suffix == ".yaml"}
 
 
-def load_recipe(source: RecipeSource, settings: Mapping[str, object] | None = None) -> Recipe:
-    """The recipe with this name or path, then `settings` on top of it."""
-    recipe = source if isinstance(source, Recipe) else _load(str(source), Path(), ())
-    return recipe.updated(settings) if settings else recipe
+def load_recipe(
+    source: RecipeSource | None,
+    settings: Mapping[str, object] | None = None,
+    stored: Recipe | None = None,
+) -> Recipe:
+    """The recipe with this name or path, then `settings` on top of it.
+
+    `stored` is the recipe of a model that exists already. It stands in for a missing `source`,
+    and what it says about the data, the machine and that model's training is kept.
+    A change that can have no effect is an error.
+    """
+    before, recipe = _resolved(source, stored)
+    recipe, reasons = recipe.updated(settings or {}), {}
+    if stored:
+        reasons = dict.fromkeys(names_in(SourceSettings), "has no effect outside train-source")
+    changed = [name for name, value in vars(recipe).items() if value != getattr(before, name)]
+    refuse_idle(changed, reasons | idle_settings(recipe))
+    return recipe
 
 
-def _load(name: str, folder: Path, children: tuple[Path, ...]) -> Recipe:
+def effective_part(
+    settings: Mapping[str, object], source: RecipeSource | None, stored: Recipe
+) -> dict[str, object]:
+    """Those of the `settings` that act in this recipe."""
+    idle = idle_settings(_resolved(source, stored)[1].updated(settings))
+    return {key: value for key, value in settings.items() if Recipe.key(key) not in idle}
+
+
+def as_yaml(recipe: Recipe) -> str:
+    """A recipe file with every setting. One without an effect gets a comment instead."""
+    idle, lines = idle_settings(recipe), ["base: none"]
+    for group in reversed(Recipe.__bases__):
+        lines.append(f"\n# {group.__doc__}")
+        for name in names_in(group):
+            line = yaml.safe_dump({name: getattr(recipe, name)}, width=math.inf).strip()
+            lines.append(f"# {name} {idle[name]}." if name in idle else line)
+    return "\n".join(lines)
+
+
+def _resolved(source: RecipeSource | None, stored: Recipe | None) -> tuple[Recipe, Recipe]:
+    """The recipe without and with what the user's own files say."""
+    if isinstance(source := source or stored or "default", Recipe):
+        return source, source
+    kept = {name: getattr(stored, name) for name in _DATA_AND_MACHINE} if stored else {}
+    built_in = recipe = Recipe().updated(kept)
+    for path, values in _layers(str(source), Path(), ()):
+        recipe = recipe.updated(values, f"The recipe {path}")
+        built_in = recipe if path in built_in_recipes().values() else built_in
+    past = {name: getattr(stored, name) for name in names_in(SourceSettings)} if stored else {}
+    return replace(built_in, **past), replace(recipe, **past)
+
+
+def _layers(
+    name: str, folder: Path, children: tuple[Path, ...]
+) -> list[tuple[Path, dict[str, str]]]:
+    """The files that make up a recipe, with their values, the first base first."""
     built_in = built_in_recipes()
     # Path.expanduser raises for an unknown user.
     path = built_in.get(name.lower(), folder / os.path.expanduser(name))  # noqa: PTH111
@@ -44,10 +97,8 @@ def _load(name: str, folder: Path, children: tuple[Path, ...]) -> Recipe:
     check_limit(f"The recipe {path}", len(children), _MOST_BASES, "bases")
     values = _read(path)
     base = values.pop("base", "default")
-    inherited = (
-        Recipe() if base == "none" else _load(base, path.parent, (*children, path.resolve()))
-    )
-    return inherited.updated(values, f"The recipe {path}")
+    bases = [] if base == "none" else _layers(base, path.parent, (*children, path.resolve()))
+    return [*bases, (path, values)]
 
 
 def _read(path: Path) -> dict[str, str]:

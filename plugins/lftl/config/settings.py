@@ -1,176 +1,232 @@
-"""Every setting of a run. The defaults here are the paper's for Office-31."""
+"""Every setting of a run, as docs/recipes.md explains them.
 
-import math
+The values here are what `base: none` starts from. recipes/default.yaml gives the default's.
+"""
+
 from collections.abc import Mapping
-from dataclasses import Field, dataclass, field, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
-from lftl.config.budget import label_count
+from lftl.config.values import between, one_of, parse, several
 from lftl.errors import raise_all, suggestion
 from lftl.utils.limits import MAX_SIDE
 
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def _between(default: float, low: float, high: float = math.inf) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
-
-
-def _numbers(default: str, low: float, high: float = math.inf) -> Any:
-    return field(default=default, metadata={"each": (low, high)})
-
-
-def numbers_in(setting: str) -> list[float]:
-    """The values of a setting that lists several."""
-    return [float(part) for part in setting.split()]
-
-
-def _one_of(*choices: str) -> Any:
-    return field(default=choices[0], metadata={"choices": choices})
+_USUAL_OBJECTIVES = {"none": "vpa", "centroids": "shot", "propagation": "distillation"}
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """docs/recipes.md explains each setting."""
+class GeneralSettings:
+    """Everywhere."""
 
-    # Everywhere
-    seed: int = _between(0, 0, 2**32 - 1)
-    precision: str = _one_of("auto", "float32", "bfloat16", "float16")
+    seed: int = between(0, 0, 2**32 - 1)
+    precision: str = one_of("auto", "float32", "bfloat16", "float16")
     flip: bool = True
-    sgd_momentum: float = _between(0.9, 0, 1)
-    weight_decay: float = _between(1e-3, 0)
+    sgd_momentum: float = between(0.9, 0, 1)
+    weight_decay: float = between(1e-3, 0)
 
-    # The source model
+
+@dataclass(frozen=True)
+class SourceSettings:
+    """For train-source only. They say nothing about an imported model."""
+
     backbone: str = "resnet50.tv_in1k"
     backbone_weights: str = "pretrained"
-    bottleneck: int = _between(256, 1, 16384)
-    resize: int = _between(256, 8, MAX_SIDE)
-    crop: int = _between(224, 8, MAX_SIDE)
-    source_epochs: int = _between(20, 1)
-    source_frozen: float = _between(0.0, 0, 1)
-    source_batch_size: int = _between(64, 2, 4096)
-    source_lr: float = _between(1e-2, 0)
-    source_backbone_lr_scale: float = _between(0.1, 0)
-    label_smoothing: float = _between(0.1, 0, 1)
-    validation_share: float = _between(0.1, 0, 0.9)
+    bottleneck: int = between(256, 1, 16384)
+    resize: int = between(256, 8, MAX_SIDE)
+    crop: int = between(224, 8, MAX_SIDE)
+    source_epochs: int = between(20, 1)
+    source_frozen: float = between(0.0, 0, 1)
+    source_batch_size: int = between(64, 2, 4096)
+    source_lr: float = between(1e-2, 0)
+    source_backbone_lr_scale: float = between(0.1, 0)
+    label_smoothing: float = between(0.1, 0, 1)
+    validation_share: float = between(0.1, 0, 0.9)
 
-    # Picking
+
+@dataclass(frozen=True)
+class PickingSettings:
+    """Picking."""
+
     total_budget: str = "10%"
-    rounds: int = _between(10, 1, 10_000)
+    rounds: int = between(10, 1, 10_000)
     strategy: str = "cas"
-    alpha: float = _between(0.03, 0)
-    lam: float = _between(0.1, 0)
-    kappa: int = _between(100, 1)
-    cas_space: str = _one_of("log", "probability")
-    coverage_temperature: float = _between(0.25, 0.02)
-    coverage_teacher_share: float = _between(1.0, 0, 1)
-    exploration: float = _between(0.0, 0)
-    exploration_half_life: float = _between(4.0, 1e-3)
-    shortlist: int = _between(4096, 8, 32768)
-    picks_per_shortlist: int = _between(512, 1)
-    twin_cosine: float = _between(0.8, -1, 1)
-    most_twins: int = _between(12, 1)
+    alpha: float = between(0.03, 0)
+    lam: float = between(0.1, 0)
+    kappa: int = between(100, 1)
+    cas_space: str = one_of("log", "probability")
+    coverage_temperature: float = between(0.25, 0.02)
+    coverage_teacher_share: float = between(1.0, 0, 1)
+    exploration: float = between(0.0, 0)
+    exploration_half_life: float = between(4.0, 1e-3)
+    shortlist: int = between(4096, 8, 32768)
+    picks_per_shortlist: int = between(512, 1)
+    twin_cosine: float = between(0.8, -1, 1)
+    most_twins: int = between(12, 1)
 
-    # The guide
+
+@dataclass(frozen=True)
+class GuideSettings:
+    """The guide."""
+
     guide: str = "none"
-    guide_size: int = _between(224, 28, 1024)
+    guide_size: int = between(224, 28, 1024)
     prompts: str = "this is a photo of {}.|{}"
 
-    # Embeddings and neighbours
-    embedding_width: int = _between(128, 1, 4096)
-    images_per_direction: float = _between(4.0, 1)
-    whitening: float = _between(0.65, 0, 1)
-    whitening_images: int = _between(4096, 2)
-    guide_share: float = _between(0.85, 0, 1)
-    neighbours: int = _between(7, 1, 100)
-    images_per_neighbour: float = _between(20.0, 1)
-    edge_power: float = _between(3.0, 0, 10)
-    exact_graph_images: int = _between(10_000, 1)
-    graph_search_breadth: int = _between(32, 1, 4096)
-    diffusion: float = _between(0.85, 0, 0.99)
-    diffusion_steps: int = _between(12, 1, 1000)
 
-    # The teacher
-    prior_consensus: float = _between(0.6, 0)
-    prior_model: float = _between(0.1, 0)
-    prior_renormalised: float = _between(0.15, 0)
-    prior_names: float = _between(0.1, 0)
-    prior_spread: float = _between(0.5, 1e-3)
-    names_gain: float = _between(1.5, 0)
-    names_weight: float = _between(0.8, 0)
-    model_discount: float = _between(0.7, 0, 1)
-    centring_steps: int = _between(3, 0, 100)
-    images_per_class: float = _between(5.0, 0)
-    diffusion_kernel_share: float = _between(0.2, 0, 1)
-    signal_shares: str = _numbers("0.1 0.5 0.8 0.95", 0, 0.999)
-    residual_variances: str = _numbers("0.15 0.3 0.6 1.2", 1e-3)
-    label_dimensions: int = _between(4, 1)
-    teacher_labels: int = _between(2000, 1, 20_000)
-    teacher_temperature: float = _between(0.12, 1e-3)
-    neighbour_vote: float = _between(1.0, 0)
-    linear_vote: float = _between(2.0, 0)
-    linear_vote_ridge: float = _between(2.0, 1e-3)
-    vote_floor: float = _between(0.1, 1e-6)
-    consensus_vote_scale: float = _between(0.6, 0)
-    full_backing: float = _between(0.8, 1e-6, 1)
-    vote_steps: int = _between(5, 0, 100)
+@dataclass(frozen=True)
+class EmbeddingSettings:
+    """Embeddings and neighbours."""
 
-    # The student
-    depth: str = _one_of("backbone", "head", "auto")
-    head_epochs: int = _between(25, 0)
-    head_ridges: str = _numbers("3 0.3 0.03 0.003", 1e-6)
-    head_label_weight: float = _between(3.0, 0)
-    head_balance: float = _between(1.0, 0, 1)
-    head_images: int = _between(20_000, 1)
-    head_directions: int = _between(512, 1)
-    folds: int = _between(10, 2, 100)
-    validation_images: int = _between(200, 1)
-    confidence: float = _between(0.95, 0.5, 0.9999)
-    tolerated_shortfall: float = _between(0.05, 0, 1)
-    tolerated_shift: float = _between(0.4, 0, 1)
-    tolerated_drift: float = _between(0.07, 0, 1)
-    full_effort: float = _between(0.25, 1e-3, 1)
-    starting_ridge: float = _between(0.1, 1e-6)
-    kept_share: float = _between(1.0, 0, 1)
+    embedding_width: int = between(128, 1, 4096)
+    images_per_direction: float = between(4.0, 1)
+    whitening: float = between(0.65, 0, 1)
+    whitening_images: int = between(4096, 2)
+    guide_share: float = between(0.85, 0, 1)
+    neighbours: int = between(7, 1, 100)
+    images_per_neighbour: float = between(20.0, 1)
+    edge_power: float = between(3.0, 0, 10)
+    exact_graph_images: int = between(10_000, 1)
+    graph_search_breadth: int = between(32, 1, 4096)
+    diffusion: float = between(0.85, 0, 0.99)
+    diffusion_steps: int = between(12, 1, 1000)
 
-    # Training steps
-    frozen: float = _between(0.0, 0, 1)
-    held: float = _between(0.0, 0, 1)
+
+@dataclass(frozen=True)
+class TeacherSettings:
+    """The teacher."""
+
+    prior_consensus: float = between(0.6, 0)
+    prior_model: float = between(0.1, 0)
+    prior_renormalised: float = between(0.15, 0)
+    prior_names: float = between(0.1, 0)
+    prior_spread: float = between(0.5, 1e-3)
+    names_gain: float = between(1.5, 0)
+    names_weight: float = between(0.8, 0)
+    model_discount: float = between(0.7, 0, 1)
+    centring_steps: int = between(3, 0, 100)
+    images_per_class: float = between(5.0, 0)
+    diffusion_kernel_share: float = between(0.2, 0, 1)
+    signal_shares: str = several("0.1 0.5 0.8 0.95", 0, 0.999)
+    residual_variances: str = several("0.15 0.3 0.6 1.2", 1e-3)
+    label_dimensions: int = between(4, 1)
+    teacher_labels: int = between(2000, 1, 20_000)
+    teacher_temperature: float = between(0.12, 1e-3)
+    neighbour_vote: float = between(1.0, 0)
+    linear_vote: float = between(2.0, 0)
+    linear_vote_ridge: float = between(2.0, 1e-3)
+    vote_floor: float = between(0.1, 1e-6)
+    consensus_vote_scale: float = between(0.6, 0)
+    full_backing: float = between(0.8, 1e-6, 1)
+    vote_steps: int = between(5, 0, 100)
+
+
+@dataclass(frozen=True)
+class StudentSettings:
+    """The student."""
+
+    head_epochs: int = between(25, 0)
+    head_ridges: str = several("3 0.3 0.03 0.003", 1e-6)
+    head_label_weight: float = between(3.0, 0)
+    head_balance: float = between(1.0, 0, 1)
+    head_images: int = between(20_000, 1)
+    head_directions: int = between(512, 1)
+    folds: int = between(10, 2, 100)
+    validation_images: int = between(1000, 1)
+    confidence: float = between(0.95, 0.5, 0.9999)
+    tolerated_shortfall: float = between(0.03, 0, 1)
+    tolerated_shift: float = between(0.4, 0, 1)
+    tolerated_drift: float = between(0.07, 0, 1)
+    full_training_gap: float = between(0.25, 1e-3, 1)
+    starting_ridge: float = between(0.1, 1e-6)
+    kept_share: float = between(1.0, 0, 1)
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """Training steps."""
+
+    depth: str = one_of("backbone", "head", "auto")
+    objective: str = "auto"
+    frozen: float = between(0.0, 0, 1)
+    held: float = between(0.0, 0, 1)
     freeze_classifier: bool = False
     freeze_batch_norm: bool = False
     renormalise: bool = False
-    batch_norm_images: int = _between(256, 2)
-    batch_norm_batch_size: int = _between(64, 2, 4096)
-    schedule: str = _one_of("pool", "sample", "steps", "auto")
-    epochs: int = _between(15, 1)
-    steps: int = _between(78, 1)
-    pool_passes: float = _between(4.0, 1e-3)
-    batch_size: int = _between(64, 2, 4096)
-    labelled_batch_size: int = _between(64, 1, 4096)
+    batch_norm_images: int = between(256, 2)
+    batch_norm_batch_size: int = between(64, 2, 4096)
+    schedule: str = one_of("pool", "sample", "steps", "auto")
+    epochs: int = between(15, 1)
+    steps: int = between(78, 1)
+    pool_passes: float = between(4.0, 1e-3)
+    batch_size: int = between(64, 2, 4096)
+    labelled_batch_size: int = between(64, 1, 4096)
     joint_batches: bool = False
-    optimiser: str = _one_of("sgd", "adamw")
-    lr: float = _between(1e-2, 0)
-    backbone_lr_scale: float = _between(0.1, 0)
+    optimiser: str = one_of("sgd", "adamw")
+    lr: float = between(1e-2, 0)
+    backbone_lr_scale: float = between(0.1, 0)
     relative_lr: bool = False
-    lr_decay: str = _one_of("power", "linear")
-    warm_up_epochs: float = _between(0.0, 0)
-    gradient_clip: float = _between(0.0, 0)
-    beta_replay: float = _between(0.0, 0)
-    replay_batch_size: int = _between(4, 1, 4096)
-    replay_temperature: float = _between(2.0, 1e-2)
-    replay_feature_weight: float = _between(5.0, 0)
-    beta_labels: float = _between(1.0, 0)
-    beta_vpa: float = _between(1.0, 0)
-    bank_momentum: float = _between(0.9, 0, 1)
-    beta_ent: float = _between(0.9, 0)
-    entropy: str = _one_of("diverse", "plain")
-    mixup_alpha: float = _between(0.75, 0)
-    pseudo_labels: str = _one_of("none", "centroids", "propagation")
-    beta_pseudo: float = _between(0.3, 0)
-    smoothing: float = _between(0.0, 0, 1)
-    distortion: float = _between(0.0, 0, 3)
+    lr_decay: str = one_of("power", "linear")
+    warm_up_epochs: float = between(0.0, 0)
+    gradient_clip: float = between(0.0, 0)
+    beta_replay: float = between(0.0, 0)
+    replay_batch_size: int = between(4, 1, 4096)
+    replay_temperature: float = between(2.0, 1e-2)
+    replay_feature_weight: float = between(5.0, 0)
+    beta_labels: float = between(1.0, 0)
+    beta_vpa: float = between(1.0, 0)
+    bank_momentum: float = between(0.9, 0, 1)
+    beta_ent: float = between(0.9, 0)
+    entropy: str = one_of("diverse", "plain")
+    mixup_alpha: float = between(0.75, 0)
+    pseudo_labels: str = one_of("none", "centroids", "propagation")
+    beta_pseudo: float = between(0.3, 0)
+    smoothing: float = between(0.0, 0, 1)
+    distortion: float = between(0.0, 0, 3)
     source_data: str = ""
-    beta_source: float = _between(0.0, 0)
+    beta_source: float = between(0.0, 0)
+
+
+@dataclass(frozen=True)
+class ShotPlusPlusSettings:
+    """SHOT++."""
+
+    beta_rotation: float = between(0.6, 0)
+    mixmatch_share: float = between(0.5, 0, 1)
+    mixmatch_alpha: float = between(0.75, 1e-3)
+    mixmatch_temperature: float = between(0.5, 1e-2)
+    beta_mixmatch: float = between(100.0, 0)
+
+
+@dataclass(frozen=True)
+class Sfda2Settings:
+    """SF(DA)²."""
+
+    snc_neighbours: int = between(5, 1, 100)
+    snc_decay: float = between(5.0, 0)
+    beta_ifa: float = between(1e-4, 0)
+    ifa_strength: float = between(5.0, 0)
+    beta_fd: float = between(10.0, 0)
+
+
+def names_in(group: type) -> list[str]:
+    """The names of a group's settings."""
+    return [setting.name for setting in fields(group)]
+
+
+@dataclass(frozen=True)
+class Recipe(
+    Sfda2Settings,
+    ShotPlusPlusSettings,
+    TrainingSettings,
+    StudentSettings,
+    TeacherSettings,
+    EmbeddingSettings,
+    GuideSettings,
+    PickingSettings,
+    SourceSettings,
+    GeneralSettings,
+):
+    """All groups of settings together."""
 
     @property
     def has_teacher(self) -> bool:
@@ -178,7 +234,13 @@ class Recipe:
 
     @property
     def learns_without_labels(self) -> bool:
-        return bool(self.beta_ent or self.beta_vpa or self.pseudo_labels != "none")
+        return bool(self.beta_ent or self.beta_vpa or self.objective_name != "vpa")
+
+    @property
+    def objective_name(self) -> str:
+        """`objective`, with `auto` resolved to the method that goes with `pseudo_labels`."""
+        name = self.objective.lower().replace("_", "-")
+        return _USUAL_OBJECTIVES[self.pseudo_labels] if name == "auto" else name
 
     @staticmethod
     def key(typed: str) -> str:
@@ -194,7 +256,7 @@ class Recipe:
                 problems.append(f"unknown key {key!r}{suggestion(name, known)}")
                 continue
             try:
-                changes[name] = _parse(known[name], str(value).strip())
+                changes[name] = parse(known[name], str(value).strip())
             except ValueError as error:
                 problems.append(f"{name} is {str(value)!r}, but must be {error}")
         recipe = replace(self, **changes)
@@ -202,41 +264,3 @@ class Recipe:
             problems.append(f"crop is {recipe.crop}, but must be at most resize, {recipe.resize}")
         raise_all(f"{origin} cannot be used", problems)
         return recipe
-
-
-def _parse(setting: Field[Any], text: str) -> Any:
-    """Raises ValueError with what the value must be."""
-    if setting.type is bool:
-        return _TRUTH[_choice(text, tuple(_TRUTH))]
-    if "choices" in setting.metadata:
-        return _choice(text, setting.metadata["choices"])
-    if "range" in setting.metadata:
-        return _number(text, setting.type is int, *setting.metadata["range"])
-    if "each" in setting.metadata:
-        parts = text.replace(",", " ").split() or [""]
-        return " ".join(f"{_number(part, False, *setting.metadata['each']):g}" for part in parts)
-    if setting.name == "prompts" and not all("{}" in prompt for prompt in text.split("|")):
-        raise ValueError("phrases with {} in place of the class, and | between them")
-    if setting.name == "total_budget":
-        try:
-            label_count(text, 1)
-        except ValueError:
-            raise ValueError("a count such as 50 or a share such as 5%") from None
-    return "none" if text.lower() in ("none", "null", "~") else text
-
-
-def _choice(text: str, choices: tuple[str, ...]) -> str:
-    if text.lower() not in choices:
-        raise ValueError(f"one of {', '.join(choices)}")
-    return text.lower()
-
-
-def _number(text: str, whole: bool, low: float, high: float) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not (math.isfinite(number) and low <= number <= high) or (whole and number % 1):
-        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise ValueError(f"a {'whole ' if whole else ''}number {bounds}")
-    return int(number) if whole else number

@@ -18,6 +18,7 @@ from lftl.loop.outputs import outputs_on, pool_of, predictions_by_round, without
 from lftl.loop.teacher_inputs import pseudo_labels, with_opinions
 from lftl.store.checkpoint import Anchors, Checkpoint, Model, PoolOutputs, Round
 from lftl.store.hdf5 import loaded
+from lftl.training.objectives.registry import check_objective
 from lftl.training.round_data import AdaptationState, Guidance, RoundData
 from lftl.utils.arrays import Floats, Rows
 
@@ -31,7 +32,9 @@ def adapt_round(
     savepoints: Path,
     source_images: tuple[Pool, Rows] | None = None,
 ) -> Checkpoint:
+    """The child of `parent`, with the answers in `sources`. Training saves to `savepoints`."""
     started, number = time.perf_counter(), parent.round + 1
+    check_objective(recipe)
     pool = without_unreadable(parent, pool, recipe, device)
     answers = read_answers(sources, known_images(parent, pool), parent.model.classes)
     labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)

@@ -1,15 +1,14 @@
 """Choosing the next images to label."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from lftl.annotation.ledger import unlabelled_rows
-from lftl.annotation.questions import Question, Ticket
+from lftl.annotation.questions import Batch, Question, Ticket
 from lftl.config.budget import Budget, label_count
 from lftl.config.settings import Recipe
 from lftl.errors import LftlError
@@ -21,16 +20,6 @@ from lftl.sampling.registry import pick
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.hdf5 import Stored, loaded, rows_of
 from lftl.utils.arrays import Floats, LazyRows, Rows, find, logits_of
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Images to label, first pick first. Audit images come last, and their score is NaN."""
-
-    images: Sequence[str]
-    scores: Sequence[float]
-    predicted: Sequence[str]
-    questions: Sequence[Question] = field(default=(), compare=False)  # none for .npy logits
 
 
 def score_pool(

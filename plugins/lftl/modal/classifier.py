@@ -1,10 +1,11 @@
-"""A checkpoint as a scikit-learn-style classifier that learns by VPA rounds."""
+"""A checkpoint as a scikit-learn classifier."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 from lftl import rounds
 from lftl.annotation.ledger import unlabelled_rows
@@ -14,6 +15,12 @@ from lftl.data.names import Names
 from lftl.data.pool import Pool
 from lftl.data.samples import EMPTY_POOL, including
 from lftl.errors import LftlError, some_of
+from lftl.loop.arguments import (
+    CheckpointSource,
+    described,
+    open_checkpoint,
+    pool_for,
+)
 from lftl.loop.outputs import outputs_on, pool_of
 from lftl.loop.scoring import candidates_at
 from lftl.sampling.candidates import Candidates
@@ -22,11 +29,11 @@ from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.utils.arrays import Array, Floats, Rows, softmax
 
-_PARAMETERS = ("checkpoint", "pool", "describe", "recipe", "settings", "device")
 
+class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A checkpoint as a classifier, whose `fit` runs one round.
 
-class VPAClassifier:
-    """Samples are image paths, pool IDs or pixel arrays; labels are class names or their indices.
+    Samples are image paths, pool IDs or pixel arrays; labels are class names or their indices.
 
     Args:
         checkpoint: where to start. It is read, never changed.
@@ -38,7 +45,7 @@ class VPAClassifier:
 
     def __init__(
         self,
-        checkpoint: rounds.CheckpointSource,
+        checkpoint: CheckpointSource,
         pool: Any = None,
         *,
         describe: DescriptionSource | None = None,
@@ -51,11 +58,9 @@ class VPAClassifier:
         self._start()
 
     def _start(self) -> None:
-        self.checkpoint_: Checkpoint = rounds.described(
-            rounds.open_checkpoint(self.checkpoint), self.describe
-        )
+        self.checkpoint_: Checkpoint = described(open_checkpoint(self.checkpoint), self.describe)
         self.classes_ = np.array(self.checkpoint_.model.classes)
-        self._recipe = load_recipe(self.recipe or self.checkpoint_.recipe, self.settings)
+        self._recipe = load_recipe(self.recipe, self.settings, self.checkpoint_.recipe)
         self._pool: Pool | None = None
 
     def initialize(self) -> Self:
@@ -108,29 +113,21 @@ class VPAClassifier:
         recipe = self._recipe.updated(settings)
         return candidates_at(rows, self.checkpoint_, outputs, None, recipe, self.device), places
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PARAMETERS}
-
     def set_params(self, **parameters: Any) -> Self:
         """A new checkpoint starts afresh. Other parameters keep the rounds done so far."""
-        if unknown := sorted(parameters.keys() - set(_PARAMETERS)):
+        if unknown := sorted(parameters.keys() - self.get_params(deep=False).keys()):
             raise LftlError(f"VPAClassifier has no parameter {some_of(unknown)}.")
         reached = self.checkpoint_
-        vars(self).update(parameters)
+        super().set_params(**parameters)
         self._start()
         if "checkpoint" not in parameters:
-            self.checkpoint_ = rounds.described(reached, self.describe)
+            self.checkpoint_ = described(reached, self.describe)
         return self
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, Tags, TargetTags
-
-        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
 
     def _current_pool(self) -> Pool:
         if self._pool is None:
             if self.pool is None or isinstance(self.pool, str | Path):
-                self._pool = rounds.pool_for(self.checkpoint_, self.pool)
+                self._pool = pool_for(self.checkpoint_, self.pool)
             else:
                 self._pool = including(EMPTY_POOL, self.pool)[0]
         return self._pool

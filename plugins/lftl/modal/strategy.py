@@ -11,6 +11,7 @@ from lftl.errors import LftlError
 from lftl.modal.classifier import VPAClassifier
 from lftl.modal.history import PredictionHistory, Predictions
 from lftl.modal.learners import Samples, predict, taught_count
+from lftl.modal.migrations import migrated_state
 from lftl.modal.samples import sample_count, sample_keys
 from lftl.sampling.candidates import Candidates
 from lftl.sampling.cas import check_cas_settings
@@ -59,6 +60,14 @@ class Sampling:
         except (KeyError, ValueError, TypeError, EOFError, BadZipFile) as error:
             raise LftlError(f"{path} is not a saved strategy: {error}") from None
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"settings": self._settings, "history": self._history.as_arrays()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = migrated_state(state)
+        self._settings, self._recipe = state["settings"], Recipe().updated(state["settings"])
+        self._history = PredictionHistory.from_arrays(state["history"])
 
     def _candidates(
         self, learner: Any, X: Any, predict_kwargs: dict[str, Any]

@@ -11,7 +11,8 @@ class WeightNormLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight_v = nn.Parameter(nn.init.xavier_normal_(torch.empty(outputs, inputs)))
+        # torch's default, as in SHOT. Longer rows would send more noise into a pretrained backbone.
+        self.weight_v = nn.Linear(inputs, outputs, bias=False).weight
         self.weight_g = nn.Parameter(self.weight_v.detach().norm(dim=1, keepdim=True))
         self.bias = nn.Parameter(torch.zeros(outputs))
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.errors import LftlError, suggestion
+from lftl.errors import LftlError
 from lftl.sampling import geometry, uncertainty
 from lftl.sampling.candidates import Candidates, Picks, Strategy
 from lftl.sampling.coverage import coverage
 from lftl.sampling.modal_style import from_modal_style
+from lftl.utils.entry_points import registered
 
 ENTRY_POINT_GROUP = "lftl.strategies"
 STRATEGIES: dict[str, Strategy] = {
@@ -24,13 +25,14 @@ STRATEGIES: dict[str, Strategy] = {
     "kmeans": geometry.kmeans,
     "kcenter": geometry.kcenter,
 }
+_CHOICES = ("package.module:function", *STRATEGIES)
 
 
 def find_strategy(name: str) -> Strategy:
     """A built-in name, a name that a package registered, or `package.module:function`."""
     if built_in := STRATEGIES.get(name.lower().replace("_", "-")):
         return built_in
-    target = name if ":" in name else _registered(name)
+    target = name if ":" in name else registered("strategy", name, ENTRY_POINT_GROUP, _CHOICES)
     sys.path.append(str(Path.cwd()))  # a console script does not look in the working directory
     try:
         return from_modal_style(name, pkgutil.resolve_name(target))
@@ -50,16 +52,3 @@ def pick(candidates: Candidates, count: int) -> Picks:
             f"{len(candidates)}, the number of unlabelled samples."
         )
     return find_strategy(candidates.recipe.strategy)(candidates, int(count))
-
-
-def _registered(name: str) -> str:
-    from importlib.metadata import entry_points  # slow, and built-in names do without it
-
-    registered = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    if name not in registered:
-        known = [*STRATEGIES, *registered]
-        raise LftlError(
-            f"There is no strategy {name!r}{suggestion(name, known)}. "
-            f"Give package.module:function or one of: {', '.join(known)}."
-        )
-    return registered[name]

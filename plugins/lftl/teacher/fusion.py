@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from lftl.config.settings import Recipe, numbers_in
+from lftl.config.settings import Recipe
+from lftl.config.values import numbers_in
 from lftl.teacher.experts import Expert
 from lftl.teacher.kernels import Kernel
 from lftl.teacher.propagation import Space

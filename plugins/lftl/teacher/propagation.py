@@ -9,11 +9,10 @@ import numpy as np
 
 from lftl.config.settings import Recipe
 from lftl.teacher.graph import neighbour_graph
-from lftl.utils.arrays import Floats, Rows, softmax
+from lftl.utils.arrays import NO_ROWS, Floats, Rows, softmax
 from lftl.utils.parallel import worker_count
 
 _COLUMNS_AT_ONCE = 48
-NO_ROWS = np.empty(0, np.intp)
 
 
 class Space:

@@ -11,8 +11,8 @@ from lftl.models.records import record, restore
 from lftl.store.checkpoint import Model
 from lftl.store.savepoints import Savepoint
 from lftl.training.devices import choose_runtime
-from lftl.training.distillation import Distillation
 from lftl.training.round_data import AdaptationState, RoundData
+from lftl.training.student import Student
 from lftl.training.trainer import Trainer
 
 
@@ -29,10 +29,7 @@ def adapt_model(
     with runtime.seeded(recipe.seed, data.round) as rng:
         network, savepoint = runtime.place(restore(model)), Savepoint(savepoints, *job)
         trainer = Trainer(network, data, model.preprocessing, recipe, runtime, rng, savepoint)
-        if data.guidance:
-            end = Distillation(trainer, data.guidance).run(start)
-        else:
-            end = trainer.run(start)
+        end = (Student(trainer, data.guidance) if data.guidance else trainer).run(start)
     if not np.isfinite(end.logits).all():
         raise LftlError("Training ended in NaN, so no checkpoint was written. Lower `lr`.")
     return record(network, model.architecture, model.classes, model.preprocessing), end

@@ -21,14 +21,14 @@ def endless_batches(rows: Rows, size: int, rng: np.random.Generator) -> Iterator
         yield from shuffled_batches(rows, size, rng)
 
 
-def epoch_lengths(recipe: Recipe, labelled: int, unlabelled: int, effort: float = 1) -> list[int]:
-    """The number of steps in each epoch of a round. `effort` shortens the `auto` schedule."""
+def epoch_lengths(recipe: Recipe, labelled: int, unlabelled: int, share: float = 1) -> list[int]:
+    """The number of steps in each epoch of a round. The `auto` schedule runs this `share`."""
     per_step = ranks.here().world * recipe.batch_size
     if recipe.schedule in ("steps", "auto"):
         steps = recipe.steps
         if recipe.schedule == "auto":
             wanted = recipe.pool_passes * (labelled + unlabelled) / per_step
-            steps = math.ceil(effort * min(steps, wanted))
+            steps = math.ceil(share * min(steps, wanted))
         return [len(part) for part in np.array_split(range(steps), min(recipe.epochs, steps))]
     images = unlabelled
     if recipe.schedule == "sample":

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lftl.config.settings import Recipe, numbers_in
+from lftl.config.settings import Recipe
+from lftl.config.values import numbers_in
 from lftl.teacher.embedding import main_directions
 from lftl.training.validation import Validation
 from lftl.utils.arrays import Floats, Mask, Rows, logits_of

@@ -1,8 +1,10 @@
-"""The terms of the objective."""
+"""Loss terms that several objectives share."""
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+from lftl.utils.arrays import Floats
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -16,11 +18,12 @@ def diverse_entropy(logits: Tensor) -> Tensor:
     return entropy(logits) - entropy(logits.log_softmax(dim=1).logsumexp(dim=0, keepdim=True))
 
 
-def persistence(features: Tensor, anchors: Tensor) -> Tensor:
-    """L_vpa: the mean entropy of the softmax over each feature's cosines to all anchors."""
-    return entropy(functional.normalize(features) @ functional.normalize(anchors).T)
-
-
 def mix(own: Tensor, other: Tensor, shares: Tensor) -> Tensor:
     """Mixup of inputs or targets: each row keeps its share, and takes the rest from `other`."""
     return torch.lerp(other, own, shares.to(own.dtype).view(-1, *[1] * (own.ndim - 1)))
+
+
+def mixup_shares(alpha: float, count: int, rng: np.random.Generator) -> Floats:
+    """(count,) draws from Beta(alpha, alpha), mirrored so that a row keeps at least half."""
+    draws = rng.beta(alpha, alpha, count)
+    return np.maximum(draws, 1 - draws).astype(np.float32)

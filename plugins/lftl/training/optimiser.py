@@ -1,7 +1,7 @@
 """The optimiser and its learning-rate schedule, for source training and for adapting."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lftl.config.settings import Recipe
 from lftl.errors import LftlError
@@ -29,13 +29,18 @@ def for_source_training(recipe: Recipe) -> Recipe:
 class Optimiser:
     """`state` is every tensor that training changes, the network's included."""
 
-    def __init__(self, network: Network, recipe: Recipe, runtime: Runtime) -> None:
-        self._recipe, self._optimiser = recipe, _optimiser(_groups(network, recipe), recipe)
-        self._trained = [p for p in network.parameters() if p.requires_grad]
+    def __init__(
+        self, network: Network, recipe: Recipe, runtime: Runtime, extra: nn.Module | None = None
+    ) -> None:
+        """`extra` holds further parameters, which get the head's rate, and buffers."""
+        both = nn.ModuleDict({"network": network, "extra": extra or nn.Module()})
+        self._recipe = recipe
+        self._optimiser = _optimiser(_groups(network, both["extra"], recipe), recipe)
+        self._trained = [p for p in both.parameters() if p.requires_grad]
         self._scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
         self._loss_sum = torch.zeros((), dtype=torch.float32, device=runtime.device)
-        self.state: dict[str, Tensor] = {"loss": self._loss_sum, **network.state_dict()}
-        for name, parameter in network.named_parameters():
+        self.state: dict[str, Tensor] = {"loss": self._loss_sum, **both.state_dict()}
+        for name, parameter in both.named_parameters():
             if parameter.requires_grad:
                 own = self._optimiser.state[parameter] = _first_state(parameter, recipe)
                 self.state |= {f"{key}.{name}": tensor for key, tensor in own.items()}
@@ -67,7 +72,7 @@ class Optimiser:
             )
 
 
-def _groups(network: Network, recipe: Recipe) -> list[dict[str, object]]:
+def _groups(network: Network, extra: nn.Module, recipe: Recipe) -> list[dict[str, object]]:
     parts = [
         (network.backbone, recipe.lr * recipe.backbone_lr_scale),
         (network.neck, recipe.lr),
@@ -76,6 +81,7 @@ def _groups(network: Network, recipe: Recipe) -> list[dict[str, object]]:
     rated = [([p for p in part.parameters() if p.requires_grad], rate) for part, rate in parts]
     if recipe.relative_lr:  # architectures differ tenfold in the size of their weights
         rated = [([p], rate * _root_mean_square(p)) for trained, rate in rated for p in trained]
+    rated.append((list(extra.parameters()), recipe.lr))  # new, so their size says nothing
     if not (groups := [{"params": p, "lr": rate, "full_lr": rate} for p, rate in rated if p]):
         raise LftlError("The recipe freezes every layer. Lower `frozen`.")
     return groups

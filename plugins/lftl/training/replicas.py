@@ -1,39 +1,33 @@
 """One network on several ranks: who takes which rows, and keeping the copies equal."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor, distributed, nn
 
 from lftl import ranks
 from lftl.models.network import Network, is_stock
-from lftl.training.runtime import Runtime
 from lftl.utils.arrays import Rows
 
 
-class _Batches(nn.Module):
-    """All of a step's batches in one call, as DistributedDataParallel needs."""
+class _Synchronised(nn.Module):
+    """Owns the weights, and runs all of a step in one call, as DistributedDataParallel needs."""
 
-    def __init__(self, network: Network, runtime: Runtime, as_in_use: bool) -> None:
+    def __init__(self, network: Network, extra: Sequence[nn.Parameter]) -> None:
         super().__init__()
-        self.network, self._runtime, self._as_in_use = network, runtime, as_in_use
+        self.network, self.extra = network, nn.ParameterList(extra)
 
-    def forward(self, batches: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-        with self._runtime.autocast():
-            return [self._in_mode_for(batch)(batch) for batch in batches]
-
-    def _in_mode_for(self, batch: Tensor) -> Network:
-        """One image has no batch statistics, so it is normalised with the running ones."""
-        return self.network.train(len(batch) > 1 and not self._as_in_use)
+    def forward(self, loss: Callable[[], Tensor]) -> Tensor:
+        return loss()
 
 
-def replicated(network: Network, runtime: Runtime, as_in_use: bool = False) -> nn.Module:
-    """Maps a list of batches to the (features, logits) of each, for training.
-
-    `as_in_use` keeps eval mode: batch norm uses its stored statistics, and nothing drops out.
-    """
-    module = _Batches(network, runtime, as_in_use)
+def replicated(network: Network, extra: Sequence[nn.Parameter] = ()) -> nn.Module:
+    """Call the result with a function that gives a loss. Its gradients are averaged over ranks."""
+    module = _Synchronised(network, extra)
     if not ranks.here().shared:
         return module
-    return nn.parallel.DistributedDataParallel(module, find_unused_parameters=not is_stock(network))
+    may_idle = bool(extra) or not is_stock(network)
+    return nn.parallel.DistributedDataParallel(module, find_unused_parameters=may_idle)
 
 
 def share_of(rows: Rows) -> Rows:

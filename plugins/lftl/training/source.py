@@ -31,6 +31,7 @@ from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser, for_source_
 from lftl.training.replicas import replicated, share_of, share_statistics
 from lftl.training.resuming import Task, run_resumably
 from lftl.training.runtime import Runtime
+from lftl.training.step_loss import training_forward
 from lftl.utils import progress
 from lftl.utils.arrays import Rows, digest
 
@@ -85,7 +86,7 @@ class _Training:
     def __post_init__(self) -> None:
         network, recipe, runtime = self.network, self.recipe, self.runtime
         self._optimiser = Optimiser(network, for_source_training(recipe), runtime)
-        self._forward = replicated(network, runtime)
+        self._synchronised = replicated(network)
         self._best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
         self._most_right = torch.tensor(0)
 
@@ -115,8 +116,12 @@ class _Training:
 
     def _step(self, rows: Rows, rng: np.random.Generator) -> None:
         classes, smoothing = self.runtime.tensor(self.targets[rows]), self.recipe.label_smoothing
-        ((_, logits),) = self._forward([self.inputs.batch(rows, rng)])
-        self._optimiser.step(functional.cross_entropy(logits, classes, label_smoothing=smoothing))
+
+        def loss() -> torch.Tensor:
+            _, logits = training_forward(self.network, self.inputs.batch(rows, rng), self.runtime)
+            return functional.cross_entropy(logits, classes, label_smoothing=smoothing)
+
+        self._optimiser.step(self._synchronised(loss))
 
     def _keep_if_best(self, epoch: int, validation: Rows, _: np.random.Generator) -> None:
         share_statistics(self.network)

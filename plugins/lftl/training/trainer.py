@@ -1,5 +1,6 @@
 """Gradient steps on a round's images, through all the layers that the recipe does not freeze."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -17,29 +18,29 @@ from lftl.store.savepoints import Savepoint
 from lftl.training.activations import StoredActivations, inputs_after
 from lftl.training.bank import AnchorBank
 from lftl.training.batch_norm import has_batch_norm, recalibrate_bn
-from lftl.training.centroids import centroid_targets
+from lftl.training.epochs import SourceImages, Training
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
+from lftl.training.objectives.base import Context
 from lftl.training.replay import Replay
 from lftl.training.round_data import AdaptationState, RoundData
 from lftl.training.runtime import Runtime
-from lftl.training.vpa import Examples, VpaRound
-from lftl.utils.arrays import Floats, Rows
+from lftl.utils.arrays import NO_ROWS, Floats, Rows
 
 
-class Effort(NamedTuple):
+class Intensity(NamedTuple):
     """Shares of the `auto` schedule's steps and of the learning rate."""
 
     steps: float = 1.0
     rate: float = 1.0
 
 
-FULL_EFFORT = Effort()
+FULL_INTENSITY = Intensity()
 
 
 @dataclass
 class Trainer:
-    """Changes `network` in place."""
+    """Sets up a round's trainings and passes. It changes `network` in place."""
 
     network: Network
     data: RoundData
@@ -52,19 +53,15 @@ class Trainer:
     def run(self, start: AdaptationState) -> AdaptationState:
         """A whole round without the teacher, as in the paper."""
         deep = self.recipe.depth == "backbone"
-        features, logits = start.features, start.logits
-        centroids = self.recipe.pseudo_labels == "centroids"
-        if deep and self.prepare_batch_norm(start) and centroids:
-            features, logits = self.pool_outputs()
-        vpa = self.steps(
+        stale = deep and self.prepare_batch_norm(start)
+        training = self.training(
             start.bank,
             frozen=self.recipe.frozen if deep else 1,
-            targets=centroid_targets(features, logits) if centroids else None,
+            first_outputs=self.pool_outputs if stale else lambda: (start.features, start.logits),
         )
-        steps = vpa.train(self.rng, self.savepoint)
-        inputs = vpa.labelled.inputs
-        outputs = infer(vpa.network, inputs, np.arange(len(inputs)), self.runtime, "Pool pass")
-        bank = vpa.bank.features.cpu().numpy()
+        steps, context = training.run(self.rng, self.savepoint), training.context
+        bank = context.bank.features.cpu().numpy()
+        outputs = context.outputs("Pool pass")
         return AdaptationState(*outputs, bank, deep=deep or start.deep, steps=steps * deep)
 
     def prepare_batch_norm(self, start: AdaptationState) -> bool:
@@ -73,40 +70,39 @@ class Trainer:
             recalibrate_bn(self.network, self.images, self.recipe, self.runtime, self.rng)
         return due
 
-    def steps(
+    def training(
         self,
         bank: Floats,
         frozen: float,
-        targets: Floats | None,
-        left_out: Rows | None = None,
-        effort: Effort = FULL_EFFORT,
-    ) -> VpaRound:
-        """The training, ready to run. It never sees the rows `left_out`."""
+        first_outputs: Callable[[], tuple[Floats, Floats]],
+        left_out: Rows = NO_ROWS,
+        intensity: Intensity = FULL_INTENSITY,
+    ) -> Training:
+        """The gradient steps, ready to run. They never see the pool rows `left_out`."""
         data, runtime, source, replay = self.data, self.runtime, None, None
-        recipe = replace(self.recipe, lr=self.recipe.lr * effort.rate)
+        recipe = replace(self.recipe, lr=self.recipe.lr * intensity.rate)
         hold_early_layers(self.network.backbone, recipe.held)
         trunk, tail = split(self.network, frozen)
         inputs = inputs_after(trunk, self.images, runtime)
         if data.source:
             images, classes = data.source
-            source = Examples(self._inputs_after(trunk, images), np.arange(len(classes)), classes)
+            source = SourceImages(self._inputs_after(trunk, images), classes)
         if recipe.beta_replay and has_batch_norm(tail):
             old = data.guidance.base_classifier if data.guidance else classifier_of(tail)
             replay = Replay(tail, old, inputs, recipe, runtime, self.rng)
-        anchors = AnchorBank(runtime.tensor(bank), recipe.bank_momentum)
-        labelled = Examples(inputs, data.rows, data.classes)
-        return VpaRound(
-            tail,
-            labelled,
-            anchors,
-            recipe,
-            runtime,
-            source,
-            targets,
-            left_out,
-            effort.steps,
-            replay,
+        context = Context(
+            network=tail,
+            inputs=inputs,
+            labelled=data.rows,
+            classes=data.classes,
+            unlabelled=np.setdiff1d(np.arange(len(inputs)), np.union1d(data.rows, left_out)),
+            bank=AnchorBank(runtime.tensor(bank), recipe.bank_momentum),
+            recipe=recipe,
+            runtime=runtime,
+            first_outputs=first_outputs,
+            targets=data.guidance.targets if data.guidance else None,
         )
+        return Training(context, source, replay, intensity.steps)
 
     def pooled(self, pool: Pool | None = None) -> StoredActivations:
         """The present backbone's outputs, by default on the round's pool."""

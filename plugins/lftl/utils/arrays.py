@@ -13,6 +13,7 @@ Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Digests = NDArray[np.uint64]
+NO_ROWS: Rows = np.empty(0, np.intp)
 _BLOCK_VALUES = 1 << 20
 
 

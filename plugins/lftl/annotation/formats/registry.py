@@ -6,25 +6,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from lftl.annotation.formats import cvat, folders, label_studio, trees
-from lftl.annotation.questions import Question, Reply, Ticket
-from lftl.data.tables import find_header, read_rows
+from lftl.annotation.formats import cvat, folders, label_studio, spreadsheet, trees
+from lftl.annotation.questions import Batch, Reply
 from lftl.errors import LftlError, shortened
 from lftl.store.atomic import atomic_path
 from lftl.utils.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit
 from lftl.utils.text import read_text
 
+FORMATS = ("csv", "html", "folder", "label-studio", "cvat")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError)
 
 
-def write_batch(
-    name: str, path: Path, questions: Sequence[Question], classes: Sequence[str], force: bool
-) -> None:
-    from lftl.annotation.formats import page  # loads the template engine
+def check_format(name: str) -> None:
+    if name not in FORMATS:
+        raise LftlError(f"The format is {name!r}, but must be one of {', '.join(FORMATS)}.")
 
-    writer = {"html": page, "folder": folders, "label-studio": label_studio, "cvat": cvat}[name]
-    with atomic_path(path, overwrite=force and name == "html") as partial:
-        writer.write(partial, questions, classes)
+
+def write_batch(name: str, path: Path, batch: Batch, classes: Sequence[str], force: bool) -> None:
+    """Write the `batch` in one of the `FORMATS`. `force` replaces a file, but never a folder."""
+    with atomic_path(path, overwrite=force and name in ("csv", "html")) as partial:
+        if name == "csv":
+            return spreadsheet.write(partial, batch)
+        from lftl.annotation.formats import page  # loads the template engine
+
+        writers = {"html": page, "folder": folders, "label-studio": label_studio, "cvat": cvat}
+        return writers[name].write(partial, batch.questions, classes)
 
 
 def read_replies(path: Path) -> Iterator[Reply]:
@@ -58,17 +64,7 @@ def _read(path: Path) -> Iterable[Reply]:
             )
         case ".xlsx" | ".xls" | ".ods" | ".numbers":
             raise LftlError(f"{path} is a workbook. Save it as CSV UTF-8.")
-    return _read_csv(path)
-
-
-def _read_csv(path: Path) -> Iterator[Reply]:
-    text = read_text(path)
-    if not (header := find_header(path, text)):
-        raise LftlError(
-            f"{path} has no header row with the columns image and label. Add the line: image,label"
-        )
-    for row in read_rows(path, text, header):
-        yield Reply(f"line {row.line}", row.image, row.label, Ticket.within(row.ticket))
+    return spreadsheet.read(path)
 
 
 def _read_zip(path: Path) -> Iterator[Reply]:

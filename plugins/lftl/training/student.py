@@ -12,14 +12,14 @@ from lftl.models.network import set_classifier
 from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inference import infer
 from lftl.training.round_data import AdaptationState, Guidance
-from lftl.training.trainer import FULL_EFFORT, Effort, Trainer
+from lftl.training.trainer import FULL_INTENSITY, Intensity, Trainer
 from lftl.training.validation import Validation, shortfall
 from lftl.utils.arrays import Floats, logits_of
 
 log = logging.getLogger(__name__)
 
 
-class Distillation:
+class Student:
     """Fits the head, trains the backbone if the head falls short, and keeps only what helped."""
 
     def __init__(self, trainer: Trainer, guidance: Guidance) -> None:
@@ -34,8 +34,8 @@ class Distillation:
     def run(self, start: AdaptationState) -> AdaptationState:
         parent = self._weights()
         end = self._with_new_head(start)
-        if effort := self._effort(end):
-            end = self._with_new_backbone(end, effort)
+        if intensity := self._intensity(end):
+            end = self._with_new_backbone(end, intensity)
         if self._is_worse_than_parent(end):
             log.info("This round does worse than its parent on held-out images, so it is undone.")
             self._network.load_state_dict(parent)
@@ -81,11 +81,11 @@ class Distillation:
             np.concatenate([weights, np.full(len(classes), source_weight)]),
         )
 
-    def _effort(self, state: AdaptationState) -> Effort | None:
+    def _intensity(self, state: AdaptationState) -> Intensity | None:
         """How hard to train the backbone, if at all."""
         recipe = self._recipe
         if recipe.depth != "auto":
-            return FULL_EFFORT if recipe.depth == "backbone" else None
+            return FULL_INTENSITY if recipe.depth == "backbone" else None
         # How far the teacher has moved from all that the backbone has been taught.
         drift = shortfall(self._guidance.targets, self._guidance.taught)
         if state.deep:
@@ -94,22 +94,23 @@ class Distillation:
             gap, tolerated = state.shortfall or 0.0, recipe.tolerated_shortfall
         else:  # any head can copy a teacher that has only its features
             gap, tolerated = drift, recipe.tolerated_shift
-        judged = len(self._backbone_check.rows) > 1
-        if gap <= tolerated or drift <= recipe.tolerated_drift or not judged:
+        if min(gap, drift) <= tolerated or len(self._backbone_check.rows) < 2:
             return None
         log.info("The head alone falls short of the teacher, so the backbone is trained.")
-        return Effort(min(1.0, drift / recipe.full_effort), min(1.0, gap / recipe.full_effort))
+        share = min(1.0, gap / recipe.full_training_gap)
+        # Each further training loses more of the old domain, so those are gentler.
+        return Intensity(share, share) if state.deep else Intensity(1.0, math.sqrt(share))
 
-    def _with_new_backbone(self, state: AdaptationState, effort: Effort) -> AdaptationState:
+    def _with_new_backbone(self, state: AdaptationState, intensity: Intensity) -> AdaptationState:
         trainer, check, undone = self._trainer, self._backbone_check, self._weights()
         trainer.prepare_batch_norm(state)
         if self._fits_head:  # a head that has learnt the pool by heart leaves nothing to learn
             job = (self._head_data(state.features), self._guidance.base_classifier)
             head = ranks.once(lambda: ridge_head(*job, self._recipe.starting_ridge, self._recipe))
             set_classifier(self._network.classifier, head)
-        before, targets = self._weights(), self._guidance.targets
-        vpa = trainer.steps(state.bank, self._recipe.frozen, targets, check.rows, effort)
-        steps = vpa.train(trainer.rng, trainer.savepoint)
+        before, frozen, outputs = self._weights(), self._recipe.frozen, trainer.pool_outputs
+        training = trainer.training(state.bank, frozen, outputs, check.rows, intensity)
+        steps = training.run(trainer.rng, trainer.savepoint)
         self._keep_share_of_change(before)
         if not self._backbone_has_helped(state):
             log.info("Training the backbone did not help on held-out images, so it is undone.")
@@ -117,12 +118,15 @@ class Distillation:
             return replace(state, steps=steps, fell_back=True)
         pooled = trainer.pooled()
         features, logits = trainer.pool_outputs(pooled)
-        bank, embedding = vpa.bank.features.cpu().numpy(), pooled.embedding(self._recipe)
+        bank, embedding = (
+            training.context.bank.features.cpu().numpy(),
+            pooled.embedding(self._recipe),
+        )
         left = check.shortfall(logits[check.rows])
         return AdaptationState(features, logits, bank, logits, embedding, True, steps, left)
 
     def _backbone_has_helped(self, state: AdaptationState) -> bool:
-        """It must beat the source model, unless it was asked for, and not lose to the new head."""
+        """It may lose to neither the new head nor the source model, and one must beat that."""
         trainer, check = self._trainer, self._backbone_check
         if not len(check.rows):
             return True
@@ -131,9 +135,15 @@ class Distillation:
         source = self._guidance.source_logits[check.rows]
         if self._is_guided and check.is_better(state.held_out_logits[check.rows], after):
             return False
-        if self._recipe.depth == "backbone":
+        # One fold is too few images to prove a small gain, but the head is judged on them all.
+        proven = self._is_guided and self._head_beats_source(state.held_out_logits)
+        if proven or self._recipe.depth == "backbone":
             return not check.is_better(source, after)
         return check.is_better(after, source)
+
+    def _head_beats_source(self, held_out_logits: Floats) -> bool:
+        rows = self._head_check.rows
+        return self._head_check.is_better(held_out_logits[rows], self._guidance.source_logits[rows])
 
     def _is_worse_than_parent(self, state: AdaptationState) -> bool:
         parent, check = self._guidance.parent_logits, self._check(state)

@@ -17,7 +17,7 @@ from lftl.models.network import classifier_of, set_classifier
 from lftl.models.records import fingerprint, restore, weights_of
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
-from lftl.training import distillation
+from lftl.training import student
 from lftl.training.batches import epoch_lengths
 from lftl.training.devices import choose_runtime
 from lftl.training.head import HeadData, fit_head, ridge_head
@@ -27,7 +27,7 @@ from lftl.training.replay import Replay
 from lftl.training.validation import Validation
 from lftl.utils.arrays import logits_of
 
-DEFAULT = {"recipe": "default", "guide": "none"}
+UNGUIDED = {"guide": "none"}
 
 
 def backbone_of(checkpoint):
@@ -46,7 +46,8 @@ def labels(pool):
 
 @pytest.fixture(scope="module")
 def deep(r0, pool, labels):
-    return rounds.adapt(r0, labels, pool=pool, tolerated_shift=0, pool_passes=20, **DEFAULT)
+    thorough = {"tolerated_shift": 0, "pool_passes": 20, "folds": 3}  # a tenth would be 4 images
+    return rounds.adapt(r0, labels, pool=pool, **thorough, **UNGUIDED)
 
 
 def head_data(sizes):
@@ -77,9 +78,9 @@ def test_the_head_changes_only_if_held_out_images_gain():
 
 
 def test_without_a_shift_the_model_is_left_alone(r0, source_images):
-    labels = answers_for(rounds.score(r0, pool=source_images, budget=3, **DEFAULT).images)
+    labels = answers_for(rounds.score(r0, pool=source_images, budget=3, **UNGUIDED).images)
     assert same_weights(
-        rounds.adapt(r0, labels, pool=source_images, **DEFAULT), load_checkpoint(r0)
+        rounds.adapt(r0, labels, pool=source_images, **UNGUIDED), load_checkpoint(r0)
     )
 
 
@@ -99,7 +100,7 @@ def test_new_labels_that_move_the_teacher_train_the_backbone_again(deep, labels)
 
 
 def test_a_head_that_suffices_spares_the_backbone(r0, pool, labels):
-    adapted = rounds.adapt(r0, labels, pool=pool, tolerated_shift=1, **DEFAULT)
+    adapted = rounds.adapt(r0, labels, pool=pool, tolerated_shift=1, **UNGUIDED)
     assert same_backbone(adapted, load_checkpoint(r0))
     assert not same_weights(adapted, load_checkpoint(r0))
 
@@ -109,23 +110,34 @@ def test_training_that_does_harm_is_undone_and_not_repeated(r0, pool, labels, mo
         set_classifier(self._network.classifier, -classifier_of(self._network))
 
     caplog.set_level(logging.INFO, "lftl")
-    monkeypatch.setattr(distillation.Distillation, "_keep_share_of_change", negate_the_logits)
-    adapted = rounds.adapt(r0, labels, pool=pool, tolerated_shift=0, **DEFAULT)
+    monkeypatch.setattr(student.Student, "_keep_share_of_change", negate_the_logits)
+    adapted = rounds.adapt(r0, labels, pool=pool, tolerated_shift=0, folds=3, **UNGUIDED)
     assert adapted.history[-1].fell_back
     assert "undone" in caplog.text
     assert same_backbone(adapted, load_checkpoint(r0))
     assert rounds.adapt(adapted).history[-1].steps == 0
 
 
+def test_a_backbone_needs_no_proof_of_its_own_once_the_head_has_given_it(r0, pool, labels):
+    """Two images judge it here, which can prove nothing."""
+    digests = open_pool(pool).digests
+    free = digests[[image not in labels for image in open_pool(pool).ids]]
+    folds = next(n for n in range(10, 101) if np.count_nonzero(free % np.uint64(n) == 0) == 2)
+    unsure = {"teacher_temperature": 0.3, "tolerated_shortfall": 0, "head_ridges": "3"}
+    adapted = rounds.adapt(r0, labels, pool=pool, folds=folds, confidence=0.9999, **unsure)
+    entry = adapted.history[-1]
+    assert (entry.steps > 0, entry.deep, entry.fell_back) == (True, True, False)
+
+
 def test_a_round_that_is_worse_than_its_parent_is_undone(r0, pool, labels, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "lftl")
-    parent, real = rounds.adapt(r0, labels, pool=pool, depth="head", **DEFAULT), fit_head
+    parent, real = rounds.adapt(r0, labels, pool=pool, depth="head", **UNGUIDED), fit_head
 
     def upside_down(*arguments):
         head = real(*arguments)
         return head._replace(classifier=-head.classifier, held_out_logits=-head.held_out_logits)
 
-    monkeypatch.setattr(distillation, "fit_head", upside_down)
+    monkeypatch.setattr(student, "fit_head", upside_down)
     child = rounds.adapt(parent)
     assert child.history[-1].fell_back
     assert "worse than its parent" in caplog.text
@@ -144,14 +156,14 @@ def test_another_pool_starts_from_what_has_been_learnt(deep, source_images):
 )
 def test_settings_reach_a_head_round(r0, pool, labels, change):
     usual, changed = (
-        rounds.adapt(r0, labels, pool=pool, depth="head", **DEFAULT, **settings)
+        rounds.adapt(r0, labels, pool=pool, depth="head", **UNGUIDED, **settings)
         for settings in ({}, change)
     )
     assert not same_weights(usual, changed)
     assert vars(changed.recipe).items() >= change.items()
 
 
-def test_the_auto_schedule_follows_pool_and_effort():
+def test_the_auto_schedule_follows_pool_and_share():
     recipe = Recipe(schedule="auto", steps=400, epochs=1, batch_size=10, pool_passes=4)
     jobs = [(40, 1), (800, 1), (800, 0.25), (10**6, 1)]
     assert [epoch_lengths(recipe, 0, *job) for job in jobs] == [[16], [320], [80], [400]]
@@ -167,7 +179,7 @@ def test_a_relative_rate_moves_each_tensor_by_a_share_of_its_size(r0):
 
 
 def test_a_round_that_changes_nothing_can_be_contrasted_with_its_parent(r0, source_images):
-    first = rounds.adapt(r0, pool=source_images, **DEFAULT)
+    first = rounds.adapt(r0, pool=source_images, **UNGUIDED)
     second = rounds.adapt(first)
     assert second.model.id == first.model.id
     for earlier in (r0, first):
@@ -187,5 +199,5 @@ def test_replay_is_zero_until_the_weights_change_and_leaves_the_statistics(r0, p
     first = weight.detach().clone()
     weight.data *= 1.5
     (loss := replay(batch)).backward()
-    assert loss > 1e-3
+    assert loss > 1e-4
     assert torch.vdot(weight.grad.flatten(), (weight - first).flatten()) > 0  # it pulls back
