@@ -195,7 +195,7 @@ def replies_in(path):
 
 @given(TAGGED)
 def test_any_label_studio_export_reads_back(tmp_path_factory, tagged):
-    full, brief, expected = [], NO_IMAGES, []
+    full, brief, expected = [], [], []
     for name, ticket, labels in tagged:
         data = {"image": "data:", "file": name, "ticket": str(ticket)}
         results = [{"result": [{"value": {"choices": [label]}}]} for label in labels]
