@@ -21,6 +21,9 @@ settings.load_profile("seeded")
 def private_cache_and_no_network(tmp_path_factory):
     os.environ["HF_HUB_OFFLINE"] = "1"
     huggingface_hub.constants.HF_HUB_OFFLINE = True  # it has read the variable already
+    # Models that this machine has downloaded would be missing on another.
+    hub = str(tmp_path_factory.mktemp("hub"))
+    os.environ["HF_HUB_CACHE"] = huggingface_hub.constants.HF_HUB_CACHE = hub
     os.environ["LFTL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 

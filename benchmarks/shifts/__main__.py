@@ -9,7 +9,7 @@ import argparse
 import warnings
 from pathlib import Path
 
-from benchmarks.shifts import accuracy, harm
+from benchmarks.shifts import accuracy, audits, harm
 from benchmarks.shifts.suite import Suite
 from benchmarks.shifts.tasks import TASKS
 
@@ -21,6 +21,7 @@ PARTS = {
     "architectures": harm.architectures,
     "guides": accuracy.guides,
     "vpa": accuracy.vpa_terms,
+    "audit": audits.coverage,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

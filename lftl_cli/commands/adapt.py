@@ -18,6 +18,7 @@ from lftl_cli.terminal import say
 )
 @click.argument("more_labels", nargs=-1, type=options.PATH, metavar="")
 @options.out
+@click.option("--final", is_flag=True, help="Also train on the audit, for the last model.")
 @options.recipe
 @options.with_settings(strategy=options.strategy, guide=options.guide, seed=options.seed)
 @options.describe
@@ -29,6 +30,7 @@ def command(
     labels: tuple[Path, ...],
     more_labels: tuple[Path, ...],
     out: Path,
+    final: bool,
     recipe: str | None,
     settings: dict[str, Any],
     describe: Path | None,
@@ -46,6 +48,7 @@ def command(
         labels + more_labels,
         out,
         pool=pool,
+        final=final,
         describe=describe,
         recipe=recipe,
         device=device,
@@ -57,5 +60,5 @@ def command(
     if audited := audit(adapted):
         say(str(audited))
         change = audited.versus_previous
-        if change and change.broken > change.fixed:
-            say(f"This round is {change.verdict}. To go back, continue from {cur}.")
+        if change and change.verdict == "worse" and not audited.final:
+            say(f"This round is worse. To go back, continue from {cur}.")

@@ -13,11 +13,12 @@ from lftl.data.class_lists import read_class_list
 from lftl.errors import LftlError
 from lftl.loop.arguments import (
     CheckpointSource,
+    check_output,
     open_checkpoint,
 )
 from lftl.models import exporting, importing
 from lftl.models.users_models import register_module
-from lftl.store.atomic import atomic_path, check_free
+from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import Checkpoint
 from lftl.store.checkpoint_file import save_checkpoint
 
@@ -52,8 +53,8 @@ def import_model(
     `Preprocessing`, which default to those of the model's library.
     """
     chosen = load_recipe(recipe, settings, stored=Recipe())
-    if out is not None:
-        check_free(Path(out), force)
+    parts = [file for folder in (shot, hub) if folder for file in Path(folder).glob("*")]
+    check_output(out, force, weights, classes, recipe, *parts)
     names = read_class_list(Path(classes)) if isinstance(classes, str | Path) else classes
     given = [source for source in (module, weights, shot, hub) if source is not None]
     if len(given) != 1 or (weights is None) != (backbone is None):
@@ -80,7 +81,9 @@ def export_model(
     """Write the model as state-dict, safetensors, onnx, or shot (a folder)."""
     if format not in _WRITERS:
         raise LftlError(f"The format is {format!r}, but must be one of {', '.join(_WRITERS)}.")
-    model = open_checkpoint(cur).model
+    checkpoint = open_checkpoint(cur)
+    check_output(out, force, checkpoint)
+    model = checkpoint.model
     with atomic_path(Path(out), overwrite=force and format != "shot") as partial:
         _WRITERS[format](model, partial)
 

@@ -12,6 +12,7 @@ from lftl.evaluation import figures, galleries, plots
 from lftl.evaluation.audit import audited_predictions
 from lftl.loop.arguments import (
     CheckpointSource,
+    check_output,
     open_checkpoint,
 )
 from lftl.loop.outputs import pool_of, predictions_by_round
@@ -32,6 +33,7 @@ def write_report(
     checkpoint = open_checkpoint(cur)
     if not (outputs := checkpoint.pool):
         raise LftlError("This checkpoint has not been adapted, so there is nothing to report yet.")
+    check_output(out, force, checkpoint, data)
     with atomic_path(Path(out), overwrite=force) as partial:
         classes, status = checkpoint.model.classes, status_of(checkpoint)
         predictions, measured = predictions_by_round(outputs), audited_predictions(checkpoint)

@@ -6,34 +6,36 @@ each class, as a CSV file or {class: phrase}; `adapt` keeps it for later rounds.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from lftl.annotation.answers import LabelSource
-from lftl.annotation.asked import note_questions
 from lftl.annotation.formats.registry import check_format, write_batch
 from lftl.annotation.questions import Batch, Question
 from lftl.config.budget import Budget
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
+from lftl.data.depth import with_white_levels
 from lftl.data.descriptions import DescriptionSource
 from lftl.data.pool import Pool, file_digests, open_pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.evaluation.audit import audit as audit_of
 from lftl.evaluation.metrics import Evaluation, measure
+from lftl.loop.adapting import adapt_round
 from lftl.loop.arguments import (
     CheckpointSource,
     PoolSource,
+    check_output,
     check_strategy_was_asked_for,
     described,
     open_checkpoint,
     pool_for,
 )
-from lftl.loop.outputs import outputs_on
+from lftl.loop.outputs import are_current, outputs_on, prepared_pool
 from lftl.loop.scoring import previous_logits, score_logits, score_pool
-from lftl.store.atomic import check_free
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
@@ -57,7 +59,7 @@ def train_source(
         out: where to save the checkpoint, if anywhere. `force` replaces an existing file.
     """
     chosen = load_recipe(recipe, settings)
-    _check_out(out, force)
+    check_output(out, force, data, recipe, chosen.backbone, chosen.backbone_weights)
     truth, pool = Truth(data), open_pool(data)
 
     from lftl.training.source import train_source_model
@@ -94,7 +96,7 @@ def score(
         format: csv, html, folder, label-studio or cvat.
     """
     check_format(format)
-    _check_out(out, force)
+    check_output(out, force, cur, prev, pool, describe, recipe)
     logits, earlier_logits, classes = _npy(cur), _npy(prev), list[str]()
     if logits or earlier_logits:
         needs_images = pool is not None or audit or describe or format != "csv"
@@ -123,6 +125,7 @@ def adapt(
     out: str | Path | None = None,
     *,
     pool: PoolSource | None = None,
+    final: bool = False,
     describe: DescriptionSource | None = None,
     recipe: RecipeSource | None = None,
     device: str = "auto",
@@ -135,19 +138,18 @@ def adapt(
         labels: answer files or folders, or {image ID: class}. Of several, the last wins.
         out: where to save the new checkpoint, if anywhere. `force` replaces an existing file.
         pool: the new images, as a folder or a list. Default: the checkpoint's.
+        final: also train on the audit, which then no longer measures this model.
     """
     checkpoint = described(open_checkpoint(cur), describe)
     chosen = load_recipe(recipe, settings, checkpoint.recipe)
-    _check_out(out, force)
-    images = pool_for(checkpoint, pool)
     sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
-
-    from lftl.loop.adapting import adapt_round
+    check_output(out, force, checkpoint, pool, describe, recipe, *sources)
+    images = prepared_pool(checkpoint, pool_for(checkpoint, pool), chosen, to_adapt=True)
 
     source_images = _source_images(checkpoint, chosen, images) if chosen.beta_source else None
     with savepoint_folder(checkpoint.model.id, images.location, chosen) as savepoints:
         adapted = adapt_round(
-            checkpoint, images, sources, chosen, device, savepoints, source_images
+            checkpoint, images, sources, chosen, device, savepoints, source_images, final
         )
         return _saved(adapted, out, force)
 
@@ -164,8 +166,12 @@ def evaluate(
     Without `data`: on the audited images if there are any, else by the pool's own labels.
     """
     checkpoint = open_checkpoint(cur)
+    chosen = load_recipe(None, settings, checkpoint.recipe)
     if data is None and (audited := audit_of(checkpoint)):
-        return audited
+        if are_current(checkpoint, chosen):
+            return audited
+        outputs = outputs_on(checkpoint, pool_for(checkpoint, None), chosen, device)
+        return audit_of(replace(checkpoint, pool=outputs)) or audited
     if data is None and not checkpoint.pool:
         raise LftlError("This checkpoint has no pool yet. Name labelled images with --data.")
     pool, classes = pool_for(checkpoint, data), checkpoint.model.classes
@@ -175,7 +181,7 @@ def evaluate(
     except LftlError as error:
         hint = "\nTo measure on a pool without labels, add --audit N to the next lftl score."
         raise LftlError(f"{error}{hint * (data is None)}") from None
-    outputs = outputs_on(checkpoint, pool, load_recipe(None, settings, checkpoint.recipe), device)
+    outputs = outputs_on(checkpoint, pool, chosen, device)
     return measure(
         predicted=loaded(outputs.logits).argmax(axis=1),
         truth=truth.of(outputs.ids, classes),
@@ -215,15 +221,14 @@ def _score_images(
         previous = None
         if prev is not None:
             previous = previous_logits(open_checkpoint(prev), checkpoint, outputs, recipe, device)
-        batch = score_pool(checkpoint, outputs, previous, budget, audit, recipe, device)
-        note_questions(checkpoint, outputs.root, batch.questions)
-        return batch
+        return score_pool(checkpoint, outputs, previous, budget, audit, recipe, device)
 
-    if pool is None and checkpoint.pool:
+    if pool is None and checkpoint.pool and are_current(checkpoint, recipe):
         batch = batch_from(checkpoint.pool)
         if not _any_changed(batch.questions, checkpoint.pool.location):
             return batch
-    return batch_from(outputs_on(checkpoint, pool_for(checkpoint, pool), recipe, device))
+    images = prepared_pool(checkpoint, pool_for(checkpoint, pool), recipe, to_adapt=True)
+    return batch_from(outputs_on(checkpoint, images, recipe, device))
 
 
 def _npy(source: CheckpointSource | None) -> Path | None:
@@ -244,17 +249,12 @@ def _source_images(checkpoint: Checkpoint, recipe: Recipe, pool: Pool) -> tuple[
 
     if not recipe.source_data:
         raise LftlError("This recipe also trains on source images. Add --set source_data=FOLDER.")
-    source = open_pool(recipe.source_data)
+    source = with_white_levels(open_pool(recipe.source_data), 0)
     # An image in both would bring in a pool label that nobody asked for.
     source = source.subset(np.flatnonzero(~np.isin(source.digests, pool.digests)))
     if not len(source := readable(source, checkpoint.model.preprocessing)):
         raise LftlError(f"{recipe.source_data} holds no readable image from outside the pool.")
     return source, Truth(recipe.source_data).of(source.ids, checkpoint.model.classes)
-
-
-def _check_out(out: str | Path | None, force: bool) -> None:
-    if out is not None:
-        check_free(Path(out), force)
 
 
 def _saved(checkpoint: Checkpoint, out: str | Path | None, force: bool) -> Checkpoint:

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from operator import ne
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lftl import rounds
-from lftl.annotation.ledger import unlabelled_rows
+from lftl.annotation.ledger import locate, unlabelled_rows
 from lftl.config.budget import batch_sizes, label_count
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
@@ -27,7 +28,7 @@ from lftl.loop.arguments import (
     open_checkpoint,
     pool_for,
 )
-from lftl.loop.outputs import outputs_on, pool_of
+from lftl.loop.outputs import outputs_on, pool_of, prepared_pool
 from lftl.sampling.registry import find_strategy
 from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import Checkpoint
@@ -72,6 +73,7 @@ def simulate(
     answers = {
         i: classes[c] for i, c in zip(images.ids, truth.of(images.ids, classes), strict=True)
     }
+    images = prepared_pool(checkpoint, images, chosen, to_adapt=True)
     _batch_sizes(checkpoint, images, chosen)  # a bad budget fails before the first pass
     images = pool_of(outputs_on(checkpoint, images, chosen, device))
 
@@ -84,7 +86,7 @@ def simulate(
         started = time.perf_counter()
         path = Path(out) / f"ckpt_r{checkpoint.round + 1}" if out else None
         if path and path.exists():
-            checkpoint = _finished_round(path, checkpoint, images, chosen)
+            checkpoint = _finished_round(path, checkpoint, images, answers, chosen)
             yield result(checkpoint.history[-1].seconds)
             continue
         batch = rounds.score(
@@ -129,20 +131,30 @@ def demo(
 
 def _batch_sizes(checkpoint: Checkpoint, pool: Pool, recipe: Recipe) -> list[int]:
     total = label_count(recipe.total_budget, len(pool))
-    left = len(unlabelled_rows(checkpoint.labels, pool))
+    left = len(np.unique(pool.digests[unlabelled_rows(checkpoint.labels, pool)]))
     if total > left:
         raise LftlError(f"The budget is {total} labels, but only {left} images are unlabelled.")
     return batch_sizes(total, recipe.rounds)
 
 
-def _finished_round(path: Path, parent: Checkpoint, pool: Pool, recipe: Recipe) -> Checkpoint:
+def _finished_round(
+    path: Path, parent: Checkpoint, pool: Pool, answers: Mapping[str, str], recipe: Recipe
+) -> Checkpoint:
     found = load_checkpoint(path)
     differences = [key for key, value in vars(recipe).items() if vars(found.recipe)[key] != value]
     if not found.pool or not np.array_equal(found.pool.digests, pool.digests):
         differences.append("pool")
     if found.descriptions != parent.descriptions:
         differences.append("--describe")
-    if not found.history or found.history[-1].parent != parent.model.id:
+    rows = locate(found.labels.ids, found.labels.digests, pool)
+    given = zip(rows, found.labels.classes, found.labels.rounds == found.round, strict=True)
+    names = found.model.classes
+    if any(new and row >= 0 and answers[pool.ids[row]] != names[c] for row, c, new in given):
+        differences.append("set of labels")
+    forms = (
+        (m.architecture, m.preprocessing, list(m.classes)) for m in (found.model, parent.model)
+    )
+    if not found.history or found.history[-1].parent != parent.model.id or ne(*forms):
         differences.append("starting model")
     if differences:
         raise LftlError(

@@ -38,7 +38,7 @@ def status_of(checkpoint: Checkpoint) -> Status:
         images=len(pool.ids) if pool else 0,
         unlabelled=len(unlabelled_rows(labels, pool_of(pool))) if pool else 0,
         labels=sum(counts),
-        audited=int((labels.audit & ~skipped).sum()),
+        audited=int(labels.auditing.sum()),
         skipped=int(skipped.sum()),
         labels_by_class={name: n for name, n in zip(classes, counts, strict=True) if n},
         unseen_classes=[name for name, n in zip(classes, counts, strict=True) if not n],

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from lftl import LftlError, rounds
 from lftl.annotation.formats.registry import read_replies, write_batch
 from lftl.annotation.questions import SKIP, Batch, Ticket
+from lftl.cache import clear_cache
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 
 NO_IMAGES = Batch([], [], [])
@@ -122,7 +123,7 @@ def test_csv_with_an_audit_needs_no_cache(r1, tmp_path, cold_cache):
         for line, label in zip(lines, labels, strict=True)
     ]
     file.write_text("\n".join([header, *filled]))
-    shutil.rmtree(cold_cache)
+    clear_cache()
     assert "--force" in refused("score", "--cur", r1, "--out", file)
     check(r1, file, images, labels)
 

@@ -66,7 +66,7 @@ def test_batches_match_torchvision(pool):
 
 def test_each_image_is_decoded_once_until_it_changes(own_pool, cold_cache, monkeypatch):
     decoded, real, sizes = [], pixels_module.model_pixels, Preprocessing(8, 8)
-    monkeypatch.setattr(pixels_module, "model_pixels", lambda s, p: decoded.append(s) or real(s, p))
+    monkeypatch.setattr(pixels_module, "model_pixels", lambda *a: decoded.append(a) or real(*a))
     for _ in range(2):
         Pixels(readable(open_pool(own_pool), sizes), sizes).take(np.arange(60))
     assert len(decoded) == 60

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 from lftl import LftlError
 from lftl.annotation.answers import read_answers
-from lftl.annotation.questions import Ticket
+from lftl.annotation.identities import KnownImages
 from lftl.config.recipe_files import load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.class_lists import read_class_list
@@ -25,7 +26,7 @@ from lftl.data.truth import Truth
 
 
 def answers(path, ids=("a/1.jpg", "b 2.jpg", "c.jpg"), classes=("cat", "sea_lion", "007")):
-    images = {name: Ticket(row, False) for row, name in enumerate(ids)}
+    images = KnownImages({name: row for row, name in enumerate(ids)}, Path("/home/data/pool"))
     return {answer.digest: answer.label for answer in read_answers([path], images, classes).given}
 
 
@@ -48,6 +49,82 @@ def test_a_spreadsheet_may_drop_leading_zeros(tmp_path):
     assert answers(tmp_path / "l.csv") == {2: 2}
 
 
+@pytest.mark.parametrize(
+    "image",
+    ["1.jpg", "pool/a/1.jpg", "/home/data/pool/a/1.jpg", r"D:\copy\Pool\a\1.JPG", "./a/1.jpg"],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_any_path_that_names_one_image(tmp_path, image, encoding):
+    (tmp_path / "l.csv").write_text(f"file_name,label\n{image},7.0", encoding)
+    assert answers(tmp_path / "l.csv") == {0: 2}
+
+
+@pytest.mark.parametrize(
+    ("image", "cause"), [("1.jpg", "could be any of"), ("day1/c.jpg", "unknown image")]
+)
+def test_a_path_that_may_name_another_image(tmp_path, image, cause):
+    (tmp_path / "l.csv").write_text(f"image,label\n{image},cat")
+    with pytest.raises(LftlError, match=cause):
+        answers(tmp_path / "l.csv", ["a/1.jpg", "b/1.jpg", "c.jpg"])
+
+
+def test_classes_that_a_spreadsheet_makes_alike(tmp_path):
+    def read(*labels):
+        rows = (f"{row}.jpg,{label}" for row, label in enumerate(labels))
+        (tmp_path / "l.csv").write_text("\n".join(["image,label", *rows]))
+        return list(answers(tmp_path / "l.csv", ["0.jpg", "1.jpg"], ["1.1", "1.10", "2"]).values())
+
+    assert read("1.1", "1.10") == read("[1.1]", "[1.10]") == [0, 1]
+    with pytest.raises(LftlError, match=r"1.1 may be 1.10.*\[1.1\]"):
+        read("1.1", "2")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("bee,1\nant,0", ["ant", "bee"]),
+        ("index;name;count\n0;ant;12\n1;bee;40", ["ant", "bee"]),
+        ("id,wnid,Class name\n0,n01,ant\n1,n02,bee", ["ant", "bee"]),
+        ('0,"ant, red"\n1,bee', ["ant, red", "bee"]),
+        ("0 ant, red\n1 bee, wild", ["ant, red", "bee, wild"]),
+        ("0 mm\n1 mm\n2 mm", ["0 mm", "1 mm", "2 mm"]),
+    ],
+)
+def test_class_tables(tmp_path, text, names):
+    (tmp_path / "classes").write_text(text)
+    assert read_class_list(tmp_path / "classes") == names
+
+
+def test_a_class_list_in_another_encoding(tmp_path):
+    (tmp_path / "classes").write_text("mûre\npêche", "cp1252")
+    with pytest.raises(LftlError, match="UTF-8"):
+        read_class_list(tmp_path / "classes")
+
+
+def touched(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def test_a_label_that_names_a_class_beats_its_folder(tmp_path):
+    (touched(tmp_path, "1/a.png", "2/b.png") / "l.csv").write_text("1/a.png,3\n2/b.png,7")
+    assert Truth(tmp_path / "l.csv").of(["1/a.png", "2/b.png"], "0123456789").tolist() == [3, 7]
+
+
+def test_splits_are_not_classes(tmp_path):
+    with pytest.raises(LftlError, match="parts of a data set"):
+        Truth(touched(tmp_path, "Train/0/a.png", "val/0/a.png"))
+    assert Truth(touched(tmp_path / "v", "train/a.png", "bus/a.png")).class_names()[1] == "train"
+
+
+@pytest.mark.parametrize(("name", "kind"), [("pool.ZIP", "an archive"), ("day.mp4", "a video")])
+def test_containers_are_told_what_they_are(tmp_path, name, kind):
+    with pytest.raises(LftlError, match=kind):
+        open_pool(touched(tmp_path, name) / name)
+
+
 def test_every_bad_row_is_named(tmp_path):
     (tmp_path / "l.csv").write_text("image,label\na/1.jpg,catt\nd.jpg,cat\nc.jpg,cat\nc.jpg,007\n")
     with pytest.raises(LftlError) as error:
@@ -63,7 +140,7 @@ def test_every_bad_row_is_named(tmp_path):
         (b"c.jpg,cat", "no header row"),
         (b"", "no header row"),
         (b"image,predicted,label\nc.jpg,cat,", "no answer"),
-        ("image,label".encode("utf-16"), "UTF-8"),
+        ("image,label".encode("utf-16-le"), "UTF-8"),
         (b"image,label\nc.jpg,,cat", "more cells"),
         (b"image,label,label\nc.jpg,,cat", "two columns"),
     ],
@@ -148,6 +225,7 @@ def test_any_class_list_reads_back(tmp_path_factory, names, dialect, saved, data
     [
         ("0,cat\n,dog\n2,emu", "index 1"),
         ("1,cat\n2,dog", "index 0"),
+        ("0,n01,cat\n1,n02,dog", "several columns"),
         ('{"0": ["n01", "cat"], "1": ["n02", "dog"]}', "other than names"),
         ('["cat", ""]', "1 to 1,000 characters"),
         ('["cat", "a\\u0000b"]', "not text"),
@@ -183,8 +261,8 @@ from pathlib import Path
 from lftl.annotation.answers import read_answers
 from lftl.data.pool import open_pool
 from lftl.annotation.formats import folders
-from lftl.annotation.questions import Ticket
-images, classes = {open_pool("list").ids[0]: Ticket(7, False)}, ["cat", "\\xe9meu"]
+from lftl.annotation.identities import KnownImages
+images, classes = KnownImages({open_pool("list").ids[0]: 7}), ["cat", "\\xe9meu"]
 folders.write(Path("batch"), [], classes)
 print(*read_answers(["l.csv"], images, classes).given[0][1:])
 """

@@ -14,6 +14,7 @@ from helpers import python
 from lftl import LftlError
 from lftl.annotation.answers import read_answers
 from lftl.annotation.formats import trees
+from lftl.annotation.identities import KnownImages
 from lftl.annotation.questions import Ticket
 from lftl.config.recipe_files import load_recipe
 from lftl.data import class_lists, listing, tables
@@ -27,13 +28,14 @@ import resource, sys
 from pathlib import Path
 from lftl.annotation.answers import read_answers
 from lftl.data.class_lists import read_class_list
-from lftl.data.decode import DECODE_ERRORS, read_rgb
-from lftl.annotation.questions import Ticket
+from lftl.data.decode import read_rgb
+from lftl.data.image_files import DECODE_ERRORS
+from lftl.annotation.identities import KnownImages
 from lftl.data.truth import Truth
 from lftl.config.recipe_files import load_recipe
 
 readers = {
-    "labels": lambda path: len(read_answers([path], {"a.jpg": Ticket(0, False)}, "xy").given),
+    "labels": lambda path: len(read_answers([path], KnownImages({"a.jpg": 0}), "xy").given),
     "list": lambda path: len(Truth(path).class_names()),
     "classes": lambda path: len(read_class_list(path)),
     "recipe": load_recipe,
@@ -57,7 +59,7 @@ def with_200_mb(folder, names):
 
 
 def answers(path):
-    return read_answers([path], {"a.jpg": Ticket(0, False)}, ["x", "y"]).given
+    return read_answers([path], KnownImages({"a.jpg": 0}), ["x", "y"]).given
 
 
 def zipped(path, files, method=zipfile.ZIP_DEFLATED):

@@ -99,7 +99,7 @@ def test_scoring_stored_outputs_needs_no_torch_and_no_cache(
     )
     rows = rows_of(python("-c", code))
     assert len(rows) == 4  # the last round's batch size
-    assert list(rows[0]) == ["image", "score", "predicted", "label"]
+    assert list(rows[0]) == ["image", "score", "predicted", "label", "ticket"]
 
 
 def test_score_is_cas_on_the_unlabelled_images(paper_r0, paper_r1, paper_r2):

@@ -1,18 +1,20 @@
 """A labeller's answers, checked against the known images and the model's classes."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lftl.annotation.formats.registry import read_replies
+from lftl.annotation.formats.registry import is_table, read_replies
+from lftl.annotation.identities import KnownImages, UnclearImage
 from lftl.annotation.questions import SKIP, Reply, Ticket
-from lftl.data.names import Names
+from lftl.data.names import Names, rounding_doubts
 from lftl.errors import LftlError, raise_first, some_of
 from lftl.store.checkpoint import SKIPPED
 
 LabelSource = str | Path | Mapping[str, str]
-_LONGEST_KEPT_NAME = 255  # a checkpoint pads every name to the longest
+log = logging.getLogger(__name__)
 
 
 class Answer(NamedTuple):
@@ -24,75 +26,111 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Answers:
-    given: list[Answer]  # the later of two answers for one image wins
-    asked: set[tuple[str, Ticket]]  # answered or left blank
+    given: list[Answer]  # in the order of their sources
+    asked: set[Ticket]  # answered or left blank
 
 
 def read_answers(
-    sources: Sequence[LabelSource], images: Mapping[str, Ticket], classes: Sequence[str]
+    sources: Sequence[LabelSource], images: KnownImages, classes: Sequence[str]
 ) -> Answers:
-    """Read files, folders, or mappings from image ID to class name.
-
-    `images` says which picture each ID stands for, for replies that carry no ticket.
-    """
-    checker, answers = _Checker(images, classes), Answers([], set())
+    """Read files, folders, or mappings from image ID to class name."""
+    reader = _Reader(images, classes)
     for source in sources:
-        title = "The labels" if isinstance(source, Mapping) else source
-        problems = checker.add(_replies(source), answers)
-        raise_first(f"{title} cannot be used, and nothing was trained", problems)
-    if not answers.given and (files := [str(s) for s in sources if not isinstance(s, Mapping)]):
+        raise_first(f"{_title(source)} cannot be used, and nothing was trained", reader.add(source))
+    files = [str(source) for source in sources if not isinstance(source, Mapping)]
+    if files and not reader.answers.given:
         raise LftlError(
             f"There is no answer in {some_of(files)}. Fill in the labels and save, "
             "or leave --labels out to adapt without new ones."
         )
-    return answers
+    return reader.answers
+
+
+def _title(source: LabelSource) -> str:
+    return "The labels" if isinstance(source, Mapping) else str(source)
 
 
 def _replies(source: LabelSource) -> Iterable[Reply]:
-    if isinstance(source, Mapping):
-        return (Reply(repr(image), image, str(label)) for image, label in source.items())
-    return read_replies(Path(source))
+    if not isinstance(source, Mapping):
+        return read_replies(Path(source))
+    return (
+        Reply(repr(image), str(image), str(label), getattr(image, "ticket", None))
+        for image, label in source.items()
+    )
 
 
-class _Checker:
-    def __init__(self, images: Mapping[str, Ticket], classes: Sequence[str]) -> None:
-        self._images, self._ids = images, list(images)
-        self._by_content = {ticket.digest: name for name, ticket in images.items()}
-        self._image_names, self._classes = Names("image", images), Names("class", classes)
+class _Reader:
+    def __init__(self, images: KnownImages, classes: Sequence[str]) -> None:
+        self._images, self._classes = images, Names("class", classes)
+        self._labelled: dict[int, tuple[int, Reply, LabelSource]] = {}  # the latest, by digest
+        self.answers = Answers([], set())
 
-    def add(self, replies: Iterable[Reply], answers: Answers) -> Iterator[str]:
+    def add(self, source: LabelSource) -> Iterator[str]:
         """Add one source's replies to `answers`, yielding each problem as it is met."""
-        first: dict[tuple[str, int], tuple[int, Reply]] = {}
-        for reply in replies:
-            if asked := self._identify(reply):
-                answers.asked.add(asked)
-            if not reply.label:
-                continue
-            label = self._label(reply.label)
-            if not asked:
-                yield f"{reply.place}: {self._image_names.complaint(reply.image)}"
-            if label is None:
+        spellings, by_name = set(), {}
+        for reply in _replies(source):
+            label = self._label(reply.label) if reply.label else None
+            try:
+                image, ticket = self._images.identify(reply, label)
+            except UnclearImage as error:
+                if reply.label:
+                    yield f"{reply.place}: {error}"
+            else:
+                self.answers.asked.add(ticket)
+                if label is not None:
+                    yield from self._conflicts(ticket.digest, label, reply, source)
+                    self.answers.given.append(Answer(image, *ticket, label))
+                    spellings.add(reply.label)
+                    by_name.update({} if reply.ticket else {image: ticket.digest})
+            if reply.label and label is None:
                 yield f"{reply.place}: {self._classes.complaint(reply.label)}"
-            elif asked:
-                image, ticket = asked
-                earlier, other = first.setdefault((image, ticket.digest), (label, reply))
-                if earlier != label:
-                    yield (
-                        f"{reply.place}: {image!r} is {reply.label!r} here, "
-                        f"but {other.label!r} at {other.place}"
-                    )
-                answers.given.append(Answer(image, *ticket, label))
+        self._warn_of_other_pictures(by_name, source)
+        if not isinstance(source, Mapping) and is_table(Path(source)):
+            yield from rounding_doubts(self._classes, spellings)
 
-    def _identify(self, reply: Reply) -> tuple[str, Ticket] | None:
-        if reply.ticket is None:
-            index = self._image_names.find(reply.image)
-            return None if index is None else (self._ids[index], self._images[self._ids[index]])
-        if reply.image in self._images:
-            return reply.image, reply.ticket
-        # A picture that has left the pool since still had its answer, which is kept.
-        storable = len(reply.image) <= _LONGEST_KEPT_NAME and reply.image.isprintable()
-        name = reply.image if storable else str(reply.ticket)
-        return self._by_content.get(reply.ticket.digest, name), reply.ticket
+    def _conflicts(
+        self, digest: int, label: int, reply: Reply, source: LabelSource
+    ) -> Iterator[str]:
+        """Two classes for one picture are a mistake in one source, and a warning between two."""
+        if label == SKIPPED:
+            return
+        earlier, other, its_source = self._labelled.get(digest, (label, reply, source))
+        self._labelled[digest] = (label, reply, source)
+        if earlier == label:
+            return
+        copy = "" if other.image == reply.image else f" for {other.image!r}, the same picture,"
+        conflict = f"{reply.image!r} is {reply.label!r} here, but {other.label!r}{copy}"
+        if its_source is source:
+            yield f"{reply.place}: {conflict} at {other.place}"
+        else:
+            log.warning(
+                "%s: %s in %s. The later counts.", _title(source), conflict, _title(its_source)
+            )
+
+    def _warn_of_other_pictures(self, by_name: Mapping[str, int], source: LabelSource) -> None:
+        """For answers without a ticket, whose file may no longer hold what the labeller saw."""
+        images = self._images
+        if moved := [
+            name for name, digest in by_name.items() if images.present.get(name, digest) != digest
+        ]:
+            log.warning(
+                "%s repeats the answers for %s, which were other pictures then, so they stay with "
+                "those. To label the new pictures, keep the ticket column of their batch.",
+                _title(source),
+                some_of(moved, 3),
+            )
+        if isinstance(source, Mapping):
+            return
+        saved = Path(source).stat().st_mtime_ns
+        files = (images.root / name for name in by_name if name not in images.recorded)
+        newer = [file.name for file in files if file.is_file() and file.stat().st_mtime_ns > saved]
+        if 0 < len(newer) < len(by_name):  # if all are, the pool was copied
+            log.warning(
+                "%s changed after %s was saved, and the answers have no ticket. They count for the "
+                "pictures as they are now.",
+                some_of(newer, 3),
+                source,
+            )
 
     def _label(self, typed: str) -> int | None:
         index = self._classes.find(typed)

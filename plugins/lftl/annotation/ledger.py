@@ -1,17 +1,31 @@
-"""Keeping each label on its picture while the pool changes."""
+"""The ledger of labels, which keeps each one on its picture while the pool changes."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from lftl.annotation.answers import Answer
 from lftl.data.pool import Pool
 from lftl.errors import some_of
-from lftl.store.checkpoint import SKIPPED, Labels
+from lftl.store.checkpoint import SKIPPED, AnswerLog, Labels
 from lftl.utils.arrays import Digests, Mask, Rows, find
 
 log = logging.getLogger(__name__)
+
+
+class _Entry(NamedTuple):
+    """A row of `Labels`."""
+
+    image: str
+    digest: int
+    label: int
+    round: int
+    audit: bool
+    exposed: bool = False
+    released: int = 0
 
 
 def locate(ids: Sequence[str], digests: Digests, pool: Pool) -> Rows:
@@ -28,61 +42,79 @@ def locate(ids: Sequence[str], digests: Digests, pool: Pool) -> Rows:
 
 
 def unlabelled_rows(labels: Labels, pool: Pool) -> Rows:
-    """The rows that may be asked for. A copy of a skipped or audited image is not one."""
-    held_back = labels.digests[~labels.trained]
-    unlabelled = ~np.isin(pool.digests, held_back)
-    rows = locate(labels.ids, labels.digests, pool)
-    unlabelled[rows[rows >= 0]] = False
-    return np.flatnonzero(unlabelled)
+    """The rows whose picture has no answer."""
+    return np.flatnonzero(~np.isin(pool.digests, labels.digests))
+
+
+def distinct(rows: Rows, digests: Digests) -> Rows:
+    """Of ascending pool `rows`, the first for each picture. Copies are neighbours in a pool."""
+    return rows[np.r_[True, np.diff(digests[rows]) != 0]] if len(rows) else rows
 
 
 def training_labels(labels: Labels, pool: Pool) -> tuple[Rows, Rows]:
     """The pool rows that may be trained on with a label, ascending, and their classes."""
-    return _placed(labels, labels.trained, pool)
+    rows, entries = placed(labels, labels.trained, pool)
+    return rows, labels.classes[entries]
 
 
-def audit_labels(labels: Labels, pool: Pool) -> tuple[Rows, Rows]:
-    """The same for the audit, without any image whose copy was trained on."""
-    unseen = ~np.isin(labels.digests, labels.digests[labels.trained])
-    return _placed(labels, labels.audit & (labels.classes != SKIPPED) & unseen, pool)
-
-
-def _placed(labels: Labels, wanted: Mask, pool: Pool) -> tuple[Rows, Rows]:
+def placed(labels: Labels, wanted: Mask, pool: Pool) -> tuple[Rows, Rows]:
+    """The ascending pool rows of those `wanted` entries that are in the pool, and the entries."""
     rows, first = np.unique(locate(labels.ids, labels.digests, pool)[wanted], return_index=True)
-    return rows[rows >= 0], labels.classes[wanted][first[rows >= 0]]
+    return rows[rows >= 0], np.flatnonzero(wanted)[first[rows >= 0]]
 
 
 def with_answers(
     labels: Labels, answers: Sequence[Answer], pool: Pool, classes: Sequence[str], round: int
 ) -> Labels:
-    """Add answers in order. One for a labelled image corrects its label, and keeps its role."""
-    ids = [*labels.ids, *(answer.image for answer in answers)]
-    digests = np.concatenate([labels.digests, np.array([a.digest for a in answers], np.uint64)])
-    rows = locate(ids, digests, pool).tolist()
-    given = [
-        *zip(labels.classes.tolist(), labels.rounds.tolist(), labels.audit.tolist(), strict=True)
-    ]
-    given += [(answer.label, round, answer.audit) for answer in answers]
-    names = {SKIPPED: "skipped", **dict(enumerate(classes))}
-    merged: dict[tuple[str, int], tuple[int, int, bool]] = {}
-    for name, content, row, (label, *role) in zip(ids, digests.tolist(), rows, given, strict=True):
-        image = (pool.ids[row] if row >= 0 else name, content)
-        old, first_round, audit = merged.get(image) or (label, role[0], bool(role[1]))
-        if old != label:
-            log.info("Corrected %s from %s to %s.", image[0], names[old], names[label])
-        merged[image] = (label, first_round, audit)
-    if absent := sorted({name for name, row in zip(ids, rows, strict=True) if row < 0}):
+    """The ledger with one entry for each picture, after these answers in their order.
+
+    A later class corrects an earlier one, but a skip never does. A picture keeps its first role.
+    """
+    columns = (labels.classes, labels.rounds, labels.audit, labels.exposed, labels.released)
+    entries = [*map(_Entry, labels.ids, labels.digests.tolist(), *(c.tolist() for c in columns))]
+    entries += [_Entry(a.image, a.digest, a.label, round, a.audit) for a in answers]
+    merged: dict[int, _Entry] = {}
+    for entry in entries:
+        kept = merged.setdefault(entry.digest, entry)
+        if entry.label not in (kept.label, SKIPPED):
+            was = "skipped" if kept.label == SKIPPED else classes[kept.label]
+            log.info("Corrected %s from %s to %s.", entry.image, was, classes[entry.label])
+            merged[entry.digest] = kept._replace(label=entry.label)
+    digests, names = np.array(list(merged), np.uint64), [e.image for e in merged.values()]
+    rows = locate(names, digests, pool).tolist()
+    _warn_of_absent([name for name, row in zip(names, rows, strict=True) if row < 0])
+    table = np.array([entry[2:] for entry in merged.values()], np.intp).reshape(-1, 5).T
+    return Labels(
+        ids=[pool.ids[row] if row >= 0 else name for name, row in zip(names, rows, strict=True)],
+        digests=digests,
+        classes=table[0],
+        rounds=table[1],
+        audit=table[2].astype(bool),
+        exposed=table[3].astype(bool),
+        released=table[4],
+    )
+
+
+def with_audit_released(labels: Labels, round: int) -> Labels:
+    """The ledger in which the audit's labels are trained on from this round."""
+    return replace(labels, released=np.where(labels.auditing, round, labels.released))
+
+
+def logged(earlier: AnswerLog, answers: Sequence[Answer]) -> AnswerLog:
+    """The log with those of the `answers` that it lacks."""
+    entries = dict.fromkeys([*earlier.entries(), *((a.image, a.digest, a.label) for a in answers)])
+    return AnswerLog(
+        ids=[name for name, _, _ in entries],
+        digests=np.array([digest for _, digest, _ in entries], np.uint64),
+        classes=np.array([label for _, _, label in entries], np.intp),
+    )
+
+
+def _warn_of_absent(names: Sequence[str]) -> None:
+    if names:
         log.warning(
             "%d answered images have changed or left the pool (%s). Their labels are kept, "
             "and count again if the pictures come back.",
-            len(absent),
-            some_of(absent, 3),
+            len(names),
+            some_of(sorted(names), 3),
         )
-    columns = np.array(list(merged.values()), np.intp).reshape(-1, 3).T
-    return Labels(
-        ids=[name for name, _ in merged],
-        digests=np.array([content for _, content in merged], np.uint64),
-        classes=columns[0],
-        rounds=columns[1],
-        audit=columns[2].astype(bool),
-    )

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from lftl.utils.white_levels import WhiteLevels
+
 SKIP = "(skip)"
+TICKET_LENGTH = 17
 _TICKET = re.compile(r"(?<![0-9a-z])([qa])([0-9a-f]{16})(?![0-9a-z])")
 
 
@@ -35,9 +38,22 @@ class Question:
     image: str
     file: Path
     ticket: Ticket
+    white: WhiteLevels | None = None
 
     def copy_name(self, number: int) -> str:
         return f"{number:04}-{self.ticket}.jpg"
+
+
+class AskedImage(str):
+    """An image's ID that carries its ticket, so that {image: class} in Python has one too."""
+
+    ticket: Ticket
+
+    @classmethod
+    def of(cls, name: str, ticket: Ticket) -> "AskedImage":
+        image = cls(name)
+        image.ticket = ticket
+        return image
 
 
 @dataclass(frozen=True)

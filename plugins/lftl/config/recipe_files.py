@@ -18,7 +18,7 @@ from lftl.utils.text import read_text
 RecipeSource = str | Path | Recipe
 MAX_RECIPE_BYTES = 100_000
 MAX_SETTINGS = 200
-_DATA_AND_MACHINE = ("flip", "source_data", "precision")
+_DATA_AND_MACHINE = ("flip", "white_level", "source_data", "precision")
 _MOST_BASES = 20
 _MOST_LETTERS = 1000
 

@@ -21,6 +21,7 @@ class GeneralSettings:
     seed: int = between(0, 0, 2**32 - 1)
     precision: str = one_of("auto", "float32", "bfloat16", "float16")
     flip: bool = True
+    white_level: float = between(0.0, 0)
     sgd_momentum: float = between(0.9, 0, 1)
     weight_decay: float = between(1e-3, 0)
 
@@ -62,6 +63,7 @@ class PickingSettings:
     picks_per_shortlist: int = between(512, 1)
     twin_cosine: float = between(0.8, -1, 1)
     most_twins: int = between(12, 1)
+    held_out_share: float = between(0.5, 0, 1)
 
 
 @dataclass(frozen=True)

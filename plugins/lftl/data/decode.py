@@ -4,61 +4,62 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from lftl.config.preprocessing import Preprocessing
+from lftl.data.image_files import read_picture
 from lftl.utils.arrays import Array
-from lftl.utils.limits import MAX_PIXELS
+from lftl.utils.white_levels import UNKNOWN, WhiteLevels, eight_bits
 
-# Pillow opens files by content, and some of its other formats start outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
-DECODE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_LONGEST_RATIO = 16
+_UPRIGHT: dict[object, Image.Transpose] = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def model_pixels(source: Path | BinaryIO | Array, preprocessing: Preprocessing) -> Array:
+def model_pixels(
+    source: Path | BinaryIO | Array, preprocessing: Preprocessing, white: WhiteLevels = UNKNOWN
+) -> Array:
     """(resize, resize, 3) uint8 pixels."""
     side = preprocessing.resize
     resample = Image.Resampling[preprocessing.interpolation.upper()]
-    image = read_rgb(source, side)
+    image = read_rgb(source, side, white)
     if not preprocessing.keep_aspect:
         return np.asarray(image.resize((side, side), resample))
+    image = _middle(image)
     size = [int(side * length / min(image.size)) for length in image.size]
-    if size[0] * size[1] > MAX_PIXELS:
-        raise ValueError(f"{image.width} x {image.height} is too narrow")
     # The square is placed so that its centre crop is the one that torchvision takes.
     left, top = (round((length - preprocessing.crop) / 2) - preprocessing.margin for length in size)
     return np.asarray(image.resize(size, resample).crop((left, top, left + side, top + side)))
 
 
-def read_rgb(source: Path | BinaryIO | Array, side: int) -> Image.Image:
+def read_rgb(
+    source: Path | BinaryIO | Array, side: int, white: WhiteLevels = UNKNOWN
+) -> Image.Image:
     """The upright RGB picture. A large JPEG is decoded smaller, but at least twice `side`."""
     if isinstance(source, np.ndarray):
         return _as_rgb(Image.fromarray(source))
-    with Image.open(source, formats=_FORMATS) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
-        image.draft(None, (2 * side, 2 * side))
-        ImageOps.exif_transpose(image, in_place=True)
-        image.load()
-        return _as_rgb(image)
+    pixels, orientation = read_picture(source, side)
+    image = Image.fromarray(eight_bits(pixels, white)) if isinstance(pixels, np.ndarray) else pixels
+    turn = _UPRIGHT.get(orientation)
+    return _as_rgb(image if turn is None else image.transpose(turn))
+
+
+def _middle(image: Image.Image) -> Image.Image:
+    """Without the ends of a long strip, which the crop drops and which would be huge if scaled."""
+    left, top = (max(0, length - _LONGEST_RATIO * min(image.size)) // 2 for length in image.size)
+    return image.crop((left, top, image.width - left, image.height - top)) if left or top else image
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bits(grey: Array) -> Array:
-    """Scale deep grey by its type's range; float and 32-bit by the first usual range that fits."""
-    values = np.nan_to_num(grey.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0.0), float(values.max())
-    ranges = (65535,) if grey.dtype.itemsize == 2 else (1, 255, 65535)
-    white = next((top for top in ranges if high <= top), high)
-    values -= low
-    values *= 255 / (white - low)
-    return np.rint(values, out=values).astype(np.uint8)

@@ -14,12 +14,14 @@ from lftl.errors import LftlError, raise_first, shortened, some_of
 from lftl.utils.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit
 from lftl.utils.text import as_file_name, lines_of, read_text
 
-_READABLE = "jpg jpeg jpe jfif png webp tif tiff bmp gif ppm pgm avif"
-_UNREADABLE = "heic heif jxl jp2 svg psd dng cr2 cr3 nef arw raf orf dcm exr"
+_READABLE = "jpg jpeg jpe jfif png webp tif tiff bmp gif ppm pgm avif heic heif"
+_UNREADABLE = "jxl jp2 svg psd dng cr2 cr3 nef arw raf orf dcm exr"
 _SUFFIX = "|".join(f"{_READABLE} {_UNREADABLE}".split())
 _IMAGE = re.compile(rf"\.(?:{_SUFFIX})$", re.IGNORECASE)
 _MENTION = re.compile(rf"\.(?:{_SUFFIX})\b", re.IGNORECASE)
 _LINE = re.compile(rf'"?(?P<path>.*\.(?:{_SUFFIX}))"?(?:[\s,;|]+(?P<label>.*))?', re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
+_VIDEO = re.compile(r"\.(?:mp4|m4v|mov|avi|mkv|webm|wmv|mpe?g|mts)$", re.IGNORECASE)
 _PADDING = ",;| \t"
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,7 @@ def list_images(location: Path) -> Listing:
     elif is_image_name(location.name):
         listing = Listing(location.parent, {location.name: None})
     else:
+        _refuse_containers(location)
         listing = _read_list(location)
     if not listing.entries:
         raise LftlError(f"{location} holds no images ({_READABLE.replace(' ', ', ')}).")
@@ -74,6 +77,13 @@ def _warn_of_folder(error: OSError) -> None:
 def is_litter(name: str) -> bool:
     """Hidden files, and the thumbnails that archivers and file servers leave."""
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def _refuse_containers(path: Path) -> None:
+    if _ARCHIVE.search(path.name):
+        raise LftlError(f"{path} is an archive. Unpack it, and give the folder.")
+    if _VIDEO.search(path.name):
+        raise LftlError(f"{path} is a video. Save its frames as images, and give their folder.")
 
 
 def _read_list(path: Path) -> Listing:

@@ -2,12 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
 
 from lftl.errors import shortened, some_of, suggestion
 from lftl.utils.limits import MAX_NAME_LETTERS
 
 _RAW_BYTES = re.compile("[\udc80-\udcff]+")
+_DECIMAL = re.compile(r"[0-9]{1,15}(\.[0-9]{1,12})?")
+_NUMBER = re.compile(r"[0-9]{1,15}([.,][0-9]{1,12})?")
 _MOST_COMPARISONS = 100_000  # a few seconds of looking for nearest matches
 
 
@@ -41,16 +46,79 @@ class Names:
         if not self._loose:
             for name in self._exact:
                 self._loose.setdefault(_loosely(name), []).append(name)
-        return self._loose.get(_loosely(typed), []) if len(typed) <= MAX_NAME_LETTERS else []
+        if len(typed) > MAX_NAME_LETTERS:
+            return []
+        return self._loose.get(loose := _loosely(typed)) or self._other_matches(loose)
+
+    def _other_matches(self, loose: str) -> list[str]:
+        """A table's library may write 3 as 3.0, and a spreadsheet 007 as 7. `[3]` means `3`."""
+        if loose.startswith("[") and loose.endswith("]"):
+            return self._loose.get(loose[1:-1], [])
+        if not _NUMBER.fullmatch(loose):
+            return []
+        return self._by_value.get(Decimal(loose.replace(",", ".")), [])
+
+    def lookalikes(self, typed: str) -> list[str]:
+        """The other names that a spreadsheet would have turned into `typed`, as 1.10 into 1.1."""
+        if typed not in self._exact or not is_plain_number(typed):
+            return []
+        return [name for name in self._by_value[Decimal(typed)] if name != typed]
+
+    @cached_property
+    def _by_value(self) -> dict[Decimal, list[str]]:
+        numbers: dict[Decimal, list[str]] = {}
+        for name in filter(_DECIMAL.fullmatch, self._exact):
+            numbers.setdefault(Decimal(name), []).append(name)
+        return numbers
+
+
+class ImageNames(Names):
+    """Also finds an image by the end of its path, or by a longer path through the pool's `root`."""
+
+    def __init__(self, names: Iterable[str], root: Path) -> None:
+        super().__init__("image", names)
+        self._root = _loosely(root.as_posix())
+
+    def _other_matches(self, loose: str) -> list[str]:
+        # Another folder's name would mean another pool, whose files may be named alike.
+        folder, typed = self._root.rpartition("/")[2], f"/{loose.lstrip('/')}"
+        return [
+            name
+            for path in self._by_file_name.get(typed.rpartition("/")[2], [])
+            if f"{self._root}/{path}".endswith(typed) or typed.endswith(f"/{folder}/{path}")
+            for name in self._loose[path]
+        ]
+
+    @cached_property
+    def _by_file_name(self) -> dict[str, list[str]]:
+        paths: dict[str, list[str]] = {}
+        for path in self._loose:
+            paths.setdefault(path.rpartition("/")[2], []).append(path)
+        return paths
+
+
+def is_plain_number(text: str) -> bool:
+    """Whether it is a number as a spreadsheet saves it, with no zeros to drop."""
+    return bool(_DECIMAL.fullmatch(text)) and text == f"{Decimal(text).normalize():f}"
+
+
+def rounding_doubts(names: Names, labels: Collection[str]) -> Iterator[str]:
+    """A problem for each of a table's distinct `labels` that may once have been another class."""
+    if any(_DECIMAL.fullmatch(label) and not is_plain_number(label) for label in labels):
+        return  # no spreadsheet has dropped this table's zeros
+    for label in sorted(labels):
+        if others := names.lookalikes(label):
+            yield (
+                f"the class {label} may be {some_of(others)} without its zeros, which spreadsheets "
+                f"drop. Write these classes in brackets, as in [{label}]"
+            )
 
 
 def _loosely(name: str) -> str:
     name = _RAW_BYTES.sub(_as_letters, name)
     name = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").replace("_", " ")
     # A spreadsheet takes a leading apostrophe to mean "text", and may add or drop it.
-    name = " ".join(name.split()).lstrip("'").removeprefix("./")
-    # Spreadsheets turn the class "007" into 7.
-    return (name.lstrip("0") or "0") if name.isdecimal() else name
+    return " ".join(name.split()).lstrip("'").removeprefix("./")
 
 
 def _as_letters(raw: re.Match[str]) -> str:

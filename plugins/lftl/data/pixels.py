@@ -8,7 +8,8 @@ import numpy as np
 from PIL import UnidentifiedImageError
 
 from lftl.config.preprocessing import Preprocessing
-from lftl.data.decode import DECODE_ERRORS, model_pixels
+from lftl.data.decode import model_pixels
+from lftl.data.image_files import DECODE_ERRORS
 from lftl.data.pool import Pool, report_unreadable
 from lftl.errors import LftlError
 from lftl.store.cache import RowCache
@@ -18,6 +19,7 @@ from lftl.utils import progress
 from lftl.utils.arrays import Array, Rows, blocks, digest
 from lftl.utils.limits import MAX_IMAGE_BYTES
 from lftl.utils.parallel import in_parallel, worker_count
+from lftl.utils.white_levels import UNKNOWN
 
 Failures = dict[str, str]  # the reason, by image ID
 _IMAGES_FOR_PROCESSES = 4000
@@ -29,7 +31,7 @@ class Pixels:
     def __init__(self, pool: Pool, preprocessing: Preprocessing) -> None:
         self.pool, self.preprocessing = pool, preprocessing
         self.shape = (preprocessing.resize, preprocessing.resize, 3)
-        self.cache = RowCache(PIXELS, preprocessing)
+        self.cache = RowCache(PIXELS, preprocessing, *pool.decoding)
 
     def take(self, rows: Rows, out: Array | None = None) -> Array:
         """(len(rows), resize, resize, 3) uint8."""
@@ -98,7 +100,7 @@ def _decode(pool: Pool, preprocessing: Preprocessing) -> tuple[Array, Failures]:
     failures = {}
     for row, name in enumerate(pool.ids):
         try:
-            images[row] = model_pixels(_content(pool, row), preprocessing)
+            images[row] = model_pixels(_content(pool, row), preprocessing, pool.white or UNKNOWN)
         except UnidentifiedImageError:
             failures[name] = "not an image, or in a format that lftl cannot read"
         except DECODE_ERRORS as error:

@@ -17,6 +17,7 @@ from lftl.store.cache import RowCache
 from lftl.utils import progress
 from lftl.utils.arrays import Array, Digests, Rows, blocks, digest
 from lftl.utils.parallel import in_parallel
+from lftl.utils.white_levels import WhiteLevels
 
 _FILES_FOR_THREADS, _FILES_FOR_PROCESSES = 100, 20_000
 log = logging.getLogger(__name__)
@@ -31,6 +32,12 @@ class Pool:
     ids: Sequence[str]
     digests: Digests
     arrays: Mapping[str, Array] = field(default_factory=dict)  # images that are not files
+    white: WhiteLevels | None = None  # None until `with_white_levels` has looked
+
+    @property
+    def decoding(self) -> tuple[float, ...]:
+        """What its pixels depend on besides the files, for the keys of a cache."""
+        return tuple(self.white) if self.white and any(self.white) else ()
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -39,6 +39,7 @@ def including(pool: Pool, samples: Any) -> tuple[Pool, Rows]:
             ids=[*pool.ids, *files, *arrays],
             digests=np.concatenate([pool.digests, file_digests(list(files.values())), of_arrays]),
             arrays={**pool.arrays, **arrays},
+            white=None,
         ).ordered()
     rows = {name: row for row, name in enumerate(pool.ids)}
     return pool, np.array([rows[name] for name in names], np.intp)

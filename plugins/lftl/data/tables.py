@@ -28,7 +28,9 @@ class Headings(NamedTuple):
 
 
 # Label Studio's CSV has our ID under `file`, and the picture under `image`.
-_IMAGES_AND_LABELS = Headings(("file", "image", "filename", "path"), ("label", "class"))
+_IMAGES_AND_LABELS = Headings(
+    ("file", "image", "filename", "path", "filepath", "imagename", "imagepath"), ("label", "class")
+)
 
 
 class Header(NamedTuple):
@@ -111,4 +113,4 @@ def _repeats_header(row: Row, headings: Headings) -> bool:
 
 
 def _heading(cell: str) -> str:
-    return cell.strip().lstrip("\ufeff").casefold()
+    return re.sub(r"[\s_\ufeff-]", "", cell).casefold()

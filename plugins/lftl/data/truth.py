@@ -11,11 +11,14 @@ import numpy as np
 
 from lftl.data.class_lists import check_classes
 from lftl.data.listing import list_images
-from lftl.data.names import Names
+from lftl.data.names import Names, rounding_doubts
 from lftl.errors import LftlError, raise_first, some_of
 from lftl.utils.arrays import Rows
 
 _SEVERAL_CELLS = re.compile(r"\t|[,;|]\S|^\d+[,;| ]+[\d.]+\b")
+_SPLIT = re.compile(
+    r"(train|training|val|valid|validation|dev|eval|test|testing)[ _-]?(set|data|images|\d*)", re.I
+)
 
 
 class Truth:
@@ -33,7 +36,13 @@ class Truth:
             )
         self._labels = {name: label for name, label in entries.items() if label is not None}
         self._distinct = sorted(set(self._labels.values()))
+        if not is_list and all(map(_SPLIT.fullmatch, self._distinct)):
+            raise LftlError(
+                f"The folders in {location} ({some_of(self._distinct)}) are parts of a data set, "
+                f"not classes. Give one of them, such as {Path(location, self._distinct[0])}."
+            )
         check_classes(location, self._distinct)
+        self._is_list = is_list
         self._several_cells = is_list and all(map(_SEVERAL_CELLS.search, self._distinct))
         self._numbered = is_list and all(label.isdecimal() for label in self._distinct)
 
@@ -60,7 +69,12 @@ class Truth:
         """By name where names are known; a list's bare numbers are positions in `classes`."""
         names = Names("class", classes)
         as_written = {label: label for label in self._distinct}
-        for spelling in (self._folder_names() if self._numbered else {}, as_written):
+        if self._is_list:
+            raise_first(f"{self._location} is unclear", rounding_doubts(names, self._distinct))
+        folders = self._folder_names() if self._numbered else {}
+        # Folders only name the classes if no number does, or if each number is its folder's place.
+        agree = all(names.find(name) == int(label) for label, name in folders.items())
+        for spelling in (folders, as_written) if agree else (as_written, folders):
             found = {label: names.find(name) for label, name in spelling.items()}
             if found and None not in found.values():
                 return {label: index for label, index in found.items() if index is not None}

@@ -1,11 +1,12 @@
 """Did it help? Estimates from random images whose labels are never trained on."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from lftl.annotation.ledger import audit_labels
+from lftl.annotation.ledger import placed
 from lftl.evaluation.metrics import Evaluation, measure
 from lftl.loop.outputs import pool_of, predictions_by_round
 from lftl.store.checkpoint import Checkpoint
@@ -46,36 +47,77 @@ class Audit(Evaluation):
     interval: tuple[float, float]  # Wilson's, 95%
     versus_source: Change | None
     versus_previous: Change | None
+    round: int  # of the model that is measured
+    final: bool  # whether later models were trained on the audit, so that it cannot measure them
+    exposed: int  # audit images that were trained on without a label, or have such a near-duplicate
+    absent: int  # audit images that have left the pool
+    added: int  # pool images that came after the audit was drawn
 
     def __str__(self) -> str:
         low, high = self.interval
-        lines = [
-            f"Audit: {self.accuracy:.0%} right of {self.n} (95% interval {low:.0%} to {high:.0%})."
-        ]
         changes = dict.fromkeys(filter(None, (self.versus_source, self.versus_previous)))
-        return "\n".join(lines + [str(change) for change in changes])
+        figure = f"{self.accuracy:.0%} right of {self.n} (95% interval {low:.0%} to {high:.0%})"
+        return "\n".join([f"Audit: {figure}.", *map(str, changes), *self._caveats()])
+
+    def _caveats(self) -> Iterator[str]:
+        if self.final:
+            yield f"This model was trained on the audit, so these are round {self.round}'s figures."
+        if self.exposed:
+            yield (
+                f"{self.exposed} of these images, or near-duplicates of them, have been trained "
+                "on, so new images may score lower."
+            )
+        if self.added or self.absent:
+            yield (
+                f"The pool has changed under the audit: {self.added} images have come since it "
+                f"was drawn, and {self.absent} of its own have gone."
+            )
 
 
 def audited_predictions(checkpoint: Checkpoint) -> tuple[Rows, Rows] | None:
-    """(n, rounds + 1) predictions for the audited images, and their n classes."""
+    """(n, models) predictions for the audited images, and their n classes.
+
+    The source model comes first, and those that were trained on the audit are left out.
+    """
     if not checkpoint.pool:
         return None
-    rows, classes = audit_labels(checkpoint.labels, pool_of(checkpoint.pool))
-    return (predictions_by_round(checkpoint.pool)[rows], classes) if len(rows) else None
+    labels, (wanted, measured) = checkpoint.labels, _current_audit(checkpoint)
+    rows, entries = placed(labels, wanted, pool_of(checkpoint.pool))
+    predictions = predictions_by_round(checkpoint.pool)[rows, : measured + 1]
+    known = predictions[:, -1] >= 0
+    return (predictions[known], labels.classes[entries[known]]) if known.any() else None
 
 
 def audit(checkpoint: Checkpoint) -> Audit | None:
-    if not (audited := audited_predictions(checkpoint)):
+    """The audit's figures, or None if no audit image is in the pool."""
+    if not checkpoint.pool or not (audited := audited_predictions(checkpoint)):
         return None
-    predictions, truth = audited
-    right = predictions[:, -1] == truth
+    (predictions, truth), labels = audited, checkpoint.labels
+    wanted, measured = _current_audit(checkpoint)
+    right, present = predictions[:, -1] == truth, np.isin(labels.digests, checkpoint.pool.digests)
     overall = measure(predictions[:, -1], truth, np.zeros_like(right), checkpoint.model.classes)
+    drawn_from = predictions_by_round(checkpoint.pool)[:, labels.rounds[wanted].max() - 1] >= 0
     return Audit(
         **vars(overall),
         interval=wilson_interval(int(right.sum()), len(right)),
-        versus_source=_change(0, predictions, truth, right),
-        versus_previous=_change(checkpoint.round - 1, predictions, truth, right),
+        versus_source=_change(0, predictions, truth, right) if measured else None,
+        versus_previous=_change(measured - 1, predictions, truth, right) if measured else None,
+        round=measured,
+        final=measured < checkpoint.round,
+        exposed=int((labels.exposed & wanted & present).sum()),
+        absent=int((wanted & ~present).sum()),
+        added=int((~drawn_from).sum()),
     )
+
+
+def _current_audit(checkpoint: Checkpoint) -> tuple[Mask, int]:
+    """The ledger's entries that measure, and the round of the last model that they can measure."""
+    labels = checkpoint.labels
+    # Format 1 could hold a trained copy of an audit image.
+    auditing = labels.auditing & ~np.isin(labels.digests, labels.digests[labels.trained])
+    if auditing.any() or not labels.released.any():
+        return auditing, checkpoint.round
+    return labels.released == labels.released.max(), int(labels.released.max()) - 1
 
 
 def wilson_interval(right: int, total: int) -> tuple[float, float]:

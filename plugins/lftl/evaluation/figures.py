@@ -22,7 +22,7 @@ def curve(checkpoint: Checkpoint, measured: tuple[Rows, Rows] | None) -> Figure:
     predictions, truth = measured
     entries = [
         {"labels": count, "accuracy": (column == truth)[column >= 0].mean()}
-        for count, column in zip(labels, predictions.T, strict=True)
+        for count, column in zip(labels, predictions.T, strict=False)
         if (column >= 0).any()
     ]
     return plots.learning_curves({f"on {len(truth)} images": entries})

@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import islice
 
 from lftl.annotation.ledger import locate
-from lftl.data.decode import DECODE_ERRORS
+from lftl.data.image_files import DECODE_ERRORS
 from lftl.data.pool import Pool, file_digests
 from lftl.data.thumbnails import data_address, jpeg
 from lftl.evaluation.suspects import suspect_labels
@@ -39,5 +39,5 @@ def _picture(pool: Pool, row: int, name: str, caption: str) -> dict[str, str]:
     address, file = "", pool.root / name
     with suppress(*DECODE_ERRORS):
         if row >= 0 and file.is_file() and file_digests([file])[0] == pool.digests[row]:
-            address = data_address(jpeg(file, _THUMBNAIL))
+            address = data_address(jpeg(file, pool.white, _THUMBNAIL))
     return {"id": name, "caption": caption, "address": address}

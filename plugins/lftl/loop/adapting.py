@@ -9,11 +9,18 @@ import numpy as np
 
 from lftl import ranks
 from lftl.annotation.answers import Answers, LabelSource, read_answers
-from lftl.annotation.asked import known_images
-from lftl.annotation.ledger import locate, training_labels, with_answers
+from lftl.annotation.identities import KnownImages
+from lftl.annotation.ledger import (
+    locate,
+    logged,
+    training_labels,
+    with_answers,
+    with_audit_released,
+)
 from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
+from lftl.loop.holdout import hold_out
 from lftl.loop.outputs import outputs_on, pool_of, predictions_by_round, without_unreadable
 from lftl.loop.teacher_inputs import pseudo_labels, with_opinions
 from lftl.store.checkpoint import Anchors, Checkpoint, Model, PoolOutputs, Round
@@ -31,13 +38,16 @@ def adapt_round(
     device: str,
     savepoints: Path,
     source_images: tuple[Pool, Rows] | None = None,
+    final: bool = False,
 ) -> Checkpoint:
     """The child of `parent`, with the answers in `sources`. Training saves to `savepoints`."""
     started, number = time.perf_counter(), parent.round + 1
     check_objective(recipe)
     pool = without_unreadable(parent, pool, recipe, device)
-    answers = read_answers(sources, known_images(parent, pool), parent.model.classes)
+    answers = read_answers(sources, KnownImages.of(parent, pool), parent.model.classes)
     labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)
+    if final:
+        labels = with_audit_released(labels, number)
     rows, classes = training_labels(labels, pool)
     if not len(rows) and not recipe.learns_without_labels:
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
@@ -48,6 +58,10 @@ def adapt_round(
         teacher = pseudo_labels(before, labels, recipe)
         guidance = _guidance(parent, before, teacher.probabilities)
 
+    held_out, labels = hold_out(parent, before, labels, recipe, device)
+    if held_out.all():
+        raise LftlError("Every image is in the audit, so none is left to train on. Add --final.")
+
     # After the quick checks, because it loads torch.
     from lftl.training.adaptation import adapt_model
 
@@ -57,7 +71,7 @@ def adapt_round(
         bank=_bank(parent, pool, rows),
         deep=parent.deep,
     )
-    data = RoundData(number, pool, rows, classes, guidance, source_images)
+    data = RoundData(number, pool, rows, classes, guidance, source_images, np.flatnonzero(held_out))
     model, end = ranks.everywhere(
         adapt_model, parent.model, start, data, recipe, device, savepoints
     )
@@ -81,11 +95,12 @@ def adapt_round(
     return Checkpoint(
         model=model,
         recipe=recipe,
-        pool=replace(after, parent_logits=start.logits, past_predictions=past),
+        pool=replace(after, parent_logits=start.logits, past_predictions=past, held_out=held_out),
         labels=labels,
         anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], end.bank),
         history=[*parent.history, entry],
         descriptions=parent.descriptions,
+        answers=logged(parent.answers, answers.given),
         base_classifier=_next_base(guidance, model, end),
     )
 
@@ -123,8 +138,7 @@ def _with_teacher(before: PoolOutputs, end: AdaptationState, targets: Floats) ->
 
 def _batch_size(answers: Answers, parent: Checkpoint) -> int:
     """Files may repeat earlier rounds, and audit images come on top of a batch."""
-    earlier = set(zip(parent.labels.ids, parent.labels.digests.tolist(), strict=True))
-    return len({(image, t.digest) for image, t in answers.asked if not t.audit} - earlier)
+    return len({t.digest for t in answers.asked if not t.audit} - {*parent.labels.digests.tolist()})
 
 
 def _bank(parent: Checkpoint, pool: Pool, rows: Rows) -> Floats:

@@ -1,15 +1,19 @@
 """Turning the arguments of the public functions into checkpoints and pools."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource, read_descriptions
+from lftl.data.listing import is_image_name
 from lftl.data.pool import Pool, open_pool
 from lftl.errors import LftlError
-from lftl.store.checkpoint import Checkpoint
+from lftl.store.atomic import check_free
+from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import load_checkpoint
+from lftl.store.hdf5 import Stored
 
 CheckpointSource = str | Path | Checkpoint
 PoolSource = str | Path | Pool
@@ -52,3 +56,29 @@ def check_strategy_was_asked_for(recipe: Recipe, settings: Mapping[str, object])
             f"The recipe names the function {recipe.strategy} as its strategy. To run that code, "
             f"pass --strategy {recipe.strategy} yourself."
         )
+
+
+def check_output(out: str | Path | None, force: bool, *inputs: object) -> None:
+    """Refuse an output that is taken, or that would destroy one of the `inputs`, before the work.
+
+    Inputs are paths, checkpoints or pools. Other values are passed over.
+    """
+    if out is None:
+        return
+    path = Path(out)
+    for source in filter(Path.exists, _paths(inputs)) if path.is_file() else ():
+        is_its_image = is_image_name(path.name) and path.resolve().is_relative_to(source.resolve())
+        if is_its_image or path.samefile(source):
+            raise LftlError(f"{out} is also an input of this command. Choose another --out.")
+    check_free(path, force)
+
+
+def _paths(inputs: Iterable[object]) -> Iterator[Path]:
+    for source in inputs:
+        if isinstance(source, Checkpoint):
+            weights = source.model.weights
+            yield from _paths([isinstance(weights, Stored) and weights.path, source.pool])
+        elif isinstance(source, Pool | PoolOutputs) and source.location:
+            yield from (Path(source.location), source.root)
+        elif isinstance(source, str | Path) and source:
+            yield Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for `~name`)

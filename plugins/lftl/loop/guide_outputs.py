@@ -22,7 +22,9 @@ def guide_features(pool: Pool, recipe: Recipe, device: str) -> Floats:
         return ranks.everywhere(guide_pass, pool.subset(rows), recipe, device)
 
     guide = (recipe.guide, _version(recipe.guide), recipe.guide_size)
-    return RowCache("guide", *guide, recipe.precision, device).fetch(pool.digests, compute)
+    return RowCache("guide", *guide, recipe.precision, device, *pool.decoding).fetch(
+        pool.digests, compute
+    )
 
 
 def name_logits(features: Floats, checkpoint: Checkpoint, recipe: Recipe) -> Floats | None:

@@ -1,57 +1,91 @@
 """A model's outputs on a pool: from its checkpoint, else the cache, else one pass."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
 from lftl import ranks
 from lftl.config.settings import Recipe
+from lftl.data.depth import with_white_levels
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, Model, PoolOutputs
 from lftl.store.hdf5 import loaded
 from lftl.utils.arrays import Floats, Rows, find
+from lftl.utils.white_levels import UNKNOWN
 
-_OPINIONS = ("source_logits", "renormalised_logits", "held_out_logits")
+_EARLIER_LOGITS = ("parent_logits", "source_logits", "renormalised_logits", "held_out_logits")
 
 
 def pool_of(outputs: PoolOutputs) -> Pool:
-    return Pool(outputs.location, outputs.root, outputs.ids, outputs.digests, outputs.arrays)
+    return Pool(**{column.name: getattr(outputs, column.name) for column in fields(Pool)})
+
+
+def prepared_pool(
+    checkpoint: Checkpoint, pool: Pool, recipe: Recipe, to_adapt: bool = False
+) -> Pool:
+    """The pool with its white levels.
+
+    Other images are read as the model has learnt to see them, unless they are `to_adapt` to.
+    """
+    stored = checkpoint.pool
+    recorded = (stored and stored.white) or UNKNOWN
+    if to_adapt and (_stored_rows(checkpoint, pool) < 0).all():
+        recorded = UNKNOWN
+    return with_white_levels(pool, recipe.white_level, recorded)
+
+
+def are_current(checkpoint: Checkpoint, recipe: Recipe) -> bool:
+    """Whether this recipe would give the checkpoint's stored outputs again."""
+    before = checkpoint.recipe
+    return (recipe.precision, recipe.white_level) == (before.precision, before.white_level)
 
 
 def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> PoolOutputs:
     """Outputs for the readable images. Rows are matched by content, so they follow a rename."""
-    model, stored = checkpoint.model, checkpoint.pool
-    if stored and np.array_equal(stored.digests, pool.digests):
+    model, stored, pool = checkpoint.model, checkpoint.pool, prepared_pool(checkpoint, pool, recipe)
+    same_pixels = not stored or pool_of(stored).decoding == pool.decoding
+    reusable = same_pixels and recipe.precision == checkpoint.recipe.precision
+    if stored and reusable and np.array_equal(stored.digests, pool.digests):
         return replace(stored, **vars(pool))
     pool = without_unreadable(checkpoint, pool, recipe, device)
     at = _stored_rows(checkpoint, pool)
-    known, new = at >= 0, np.flatnonzero(at < 0)
+    known = at >= 0
+    reused, new = np.flatnonzero(known & reusable), np.flatnonzero(~(known & reusable))
     classes, inputs = loaded(model.classifier).shape
     features = np.empty((len(pool), inputs - 1), np.float32)
     logits = np.empty((len(pool), classes), np.float32)
     if len(new):
-        both = _cache(model, recipe, device).fetch(
+        both = _cache(model, pool, recipe, device).fetch(
             pool.digests[new], lambda rows: _run(model, pool.subset(new[rows]), recipe, device)
         )
         features[new], logits[new] = both[:, :-classes], both[:, -classes:]
     outputs = PoolOutputs(**vars(pool), features=features, logits=logits)
     if not stored or stored.parent_logits is None or stored.past_predictions is None:
         return outputs
-    features[known] = loaded(stored.features)[at[known]]
-    logits[known] = loaded(stored.logits)[at[known]]
+    features[reused] = loaded(stored.features)[at[reused]]
+    logits[reused] = loaded(stored.logits)[at[reused]]
+    past = np.where(known[:, None], loaded(stored.past_predictions)[at], -1)
+    outputs = replace(outputs, parent_logits=logits, past_predictions=past)
+    return _with_earlier_columns(outputs, stored, at) if same_pixels and known.any() else outputs
+
+
+def _with_earlier_columns(outputs: PoolOutputs, stored: PoolOutputs, at: Rows) -> PoolOutputs:
+    """What earlier rounds knew of the images at the `stored` rows `at`, which is -1 if new."""
+    logits, known = loaded(outputs.logits), at >= 0
     # An image that is new has only this model's logits to stand for the earlier ones'.
-    carried = {
+    carried: dict[str, Any] = {
         column: contrast_rows(logits, loaded(table), at)
-        for column in ("parent_logits", *(_OPINIONS if known.any() else ()))
+        for column in _EARLIER_LOGITS
         if (table := getattr(stored, column)) is not None
     }
-    if stored.taught is not None and known.any():
-        taught = np.where(known, loaded(stored.taught)[at], logits.argmax(axis=1))
-        outputs = replace(outputs, taught=taught)
-    past = np.where(known[:, None], loaded(stored.past_predictions)[at], -1)
-    return replace(outputs, past_predictions=past, **carried)  # type: ignore[arg-type]
+    if stored.taught is not None:
+        carried["taught"] = np.where(known, loaded(stored.taught)[at], logits.argmax(axis=1))
+    if stored.held_out is not None:
+        carried["held_out"] = known & loaded(stored.held_out)[at]
+    return replace(outputs, **carried)
 
 
 def predictions_by_round(outputs: PoolOutputs) -> Rows:
@@ -69,7 +103,8 @@ def contrast_rows(logits: Floats, earlier: Floats, at: Rows) -> Floats:
 def without_unreadable(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> Pool:
     """Only images without outputs need decoding to find out."""
     known = _stored_rows(checkpoint, pool) >= 0
-    known |= _cache(checkpoint.model, recipe, device).holds(pool.digests)
+    if not known.all():
+        known |= _cache(checkpoint.model, pool, recipe, device).holds(pool.digests)
     if not known.all():
         from lftl.data.pixels import readable
 
@@ -80,8 +115,18 @@ def without_unreadable(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, devic
     return pool if known.all() else pool.subset(np.flatnonzero(known))
 
 
-def _cache(model: Model, recipe: Recipe, device: str) -> RowCache:
-    return RowCache("outputs", model.id, model.preprocessing, recipe.precision, device)
+def model_key(model: Model) -> tuple[object, ...]:
+    """All that a model's outputs depend on, for the keys of a cache."""
+    key = (model.id, model.architecture, model.preprocessing)
+    if model.architecture.library != "module":
+        return key
+    from lftl.models.users_models import code_digest, registered_module
+
+    return (*key, code_digest(registered_module(model.architecture.backbone)))
+
+
+def _cache(model: Model, pool: Pool, recipe: Recipe, device: str) -> RowCache:
+    return RowCache("outputs", *model_key(model), recipe.precision, device, *pool.decoding)
 
 
 def _stored_rows(checkpoint: Checkpoint, pool: Pool) -> Rows:

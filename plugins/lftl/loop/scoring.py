@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lftl.annotation.ledger import unlabelled_rows
-from lftl.annotation.questions import Batch, Question, Ticket
+from lftl.annotation.ledger import distinct, unlabelled_rows
+from lftl.annotation.questions import AskedImage, Batch, Question, Ticket
 from lftl.config.budget import Budget, label_count
 from lftl.config.settings import Recipe
 from lftl.errors import LftlError
+from lftl.loop.holdout import NearDuplicates, seen_by_backbone
 from lftl.loop.outputs import contrast_rows, outputs_on, pool_of
 from lftl.loop.teacher_inputs import points_of, pseudo_labels, with_embeddings, with_opinions
 from lftl.sampling.candidates import Candidates, Neighbourhood
@@ -19,7 +20,7 @@ from lftl.sampling.cas import as_logits, check_same_shape
 from lftl.sampling.registry import pick
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.hdf5 import Stored, loaded, rows_of
-from lftl.utils.arrays import Floats, LazyRows, Rows, find, logits_of
+from lftl.utils.arrays import NO_ROWS, Floats, LazyRows, Rows, find, logits_of
 
 
 def score_pool(
@@ -31,26 +32,67 @@ def score_pool(
     recipe: Recipe,
     device: str,
 ) -> Batch:
-    rows = unlabelled_rows(checkpoint.labels, pool_of(outputs))
-    if not 0 <= audit < max(1, len(rows)):
-        raise LftlError(f"The audit is {audit} images, but must be from 0 to {len(rows) - 1}.")
-    # Drawn first, so that the strategy cannot take the hard images out of the sample.
-    audited = np.random.default_rng([recipe.seed, checkpoint.round, 1]).choice(rows, audit, False)
-    rows = rows[~np.isin(outputs.digests[rows], outputs.digests[audited])]
+    """Pick `budget` images, and draw `audit` more. `previous` is as in `candidates_at`."""
+    rows = distinct(unlabelled_rows(checkpoint.labels, pool_of(outputs)), outputs.digests)
+    audited = _audit_sample(checkpoint, outputs, rows, audit, recipe)
+    rows = np.setdiff1d(rows, audited, assume_unique=True)
     if budget is None:
         count = min(_usual_batch_size(checkpoint, recipe, len(outputs.ids)), len(rows))
     else:
         count = label_count(budget, len(outputs.ids))
+        if "%" in str(budget) and count <= len(
+            unlabelled_rows(checkpoint.labels, pool_of(outputs))
+        ):
+            count = min(count, len(rows))  # copies count towards a share, but are asked once
+    if audit and recipe.has_teacher:  # once, for the near-duplicates and for the strategy
+        outputs = with_embeddings(checkpoint, outputs, recipe, device)
+    rows = away_from_audit(rows, count, checkpoint, outputs, audited, recipe, device)
     picks = pick(candidates_at(rows, checkpoint, outputs, previous, recipe, device), count)
     chosen = np.concatenate([rows[picks.rows], audited])
-    images = [outputs.ids[row] for row in chosen]
+    names = [outputs.ids[row] for row in chosen]
     tickets = (Ticket(int(outputs.digests[row]), at >= count) for at, row in enumerate(chosen))
+    questions = [
+        Question(name, outputs.root / name, ticket, outputs.white)
+        for name, ticket in zip(names, tickets, strict=True)
+    ]
     return Batch(
-        images=images,
+        images=[AskedImage.of(question.image, question.ticket) for question in questions],
         scores=picks.scores.tolist() + [math.nan] * audit,
         predicted=[checkpoint.model.classes[c] for c in rows_of(outputs.logits, chosen).argmax(1)],
-        questions=[Question(i, outputs.root / i, t) for i, t in zip(images, tickets, strict=True)],
+        questions=questions,
     )
+
+
+def _audit_sample(
+    checkpoint: Checkpoint, outputs: PoolOutputs, rows: Rows, size: int, recipe: Recipe
+) -> Rows:
+    """Drawn before the picks, so that the strategy cannot take the hard images out of it."""
+    if not 0 <= size < max(1, len(rows)):
+        raise LftlError(f"The audit is {size} images, but must be from 0 to {len(rows) - 1}.")
+    if not size:
+        return NO_ROWS
+    order = np.random.default_rng([recipe.seed, checkpoint.round, 1]).permutation(rows)
+    return order[np.argsort(seen_by_backbone(checkpoint, outputs)[order], kind="stable")[:size]]
+
+
+def away_from_audit(
+    rows: Rows,
+    count: int,
+    checkpoint: Checkpoint,
+    outputs: PoolOutputs,
+    drawn: Rows,
+    recipe: Recipe,
+    device: str,
+) -> Rows:
+    """The `rows` that are not held out for an old or just `drawn` audit, if `count` remain."""
+    held = (
+        np.zeros(len(outputs.ids), bool) if outputs.held_out is None else loaded(outputs.held_out)
+    )
+    if len(drawn):
+        answered = np.isin(outputs.digests, checkpoint.labels.digests)
+        held = held | NearDuplicates(checkpoint, outputs, drawn, recipe, device).held_out(answered)
+    free = rows[~held[rows]]
+    return free if len(free) >= count else rows
 
 
 def candidates_at(
@@ -64,7 +106,10 @@ def candidates_at(
     """`previous` is for the whole pool, and defaults to the parent's logits."""
     earlier = outputs.parent_logits if previous is None else previous
     # Skipped images count as covered too, so that similar ones are not asked for.
-    labelled = np.flatnonzero(np.isin(outputs.digests, checkpoint.labels.digests))
+    # Audit images do not: picks that avoided their surroundings would make them look harder.
+    labels = checkpoint.labels
+    covering = labels.digests[~labels.audit | labels.trained]
+    labelled = np.flatnonzero(np.isin(outputs.digests, covering))
     classifier = cache(lambda: loaded(checkpoint.model.classifier))
 
     def lazily(table: Floats | Stored[Floats]) -> LazyRows:

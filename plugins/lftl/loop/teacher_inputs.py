@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,13 +12,13 @@ from lftl.annotation.ledger import training_labels
 from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.loop.guide_outputs import guide_features, name_logits
-from lftl.loop.outputs import pool_of
+from lftl.loop.outputs import model_key, pool_of
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, Labels, Model, PoolOutputs
 from lftl.store.hdf5 import Stored, loaded, rows_of
-from lftl.teacher.embedding import Embedding, whiten
+from lftl.teacher.embedding import Embedding, Whitening, fit_whitening, whiten
 from lftl.teacher.experts import Opinions
-from lftl.utils.arrays import Floats, Rows, digest
+from lftl.utils.arrays import Floats, Rows, digest, find
 
 if TYPE_CHECKING:
     from lftl.teacher.pseudo_labels import PseudoLabels
@@ -33,14 +34,16 @@ def with_embeddings(
     """`outputs` with `embedding`, `guide` and `name_logits` as this recipe gives them."""
     pool, model = pool_of(outputs), checkpoint.model
     if recipe.guide == "none":
-        outputs = replace(outputs, guide=None, name_logits=None)
+        outputs = replace(outputs, guide=None, guide_whitening=None, name_logits=None)
     elif outputs.guide is None or _differ(checkpoint.recipe, recipe, _GUIDE_SETTINGS):
-        features = guide_features(pool, recipe, device)
-        guide = whiten(features.__getitem__, len(pool), recipe)
-        names = name_logits(features, checkpoint, recipe)
-        outputs = replace(outputs, guide=guide, name_logits=names)
+        extended = _with_stored_guide(checkpoint, outputs, recipe, device)
+        outputs = extended or _with_new_guide(checkpoint, outputs, recipe, device)
     if outputs.embedding is None or _differ(checkpoint.recipe, recipe, _EMBEDDING_SETTINGS):
-        own = _whole_pool("backbone_embedding", _EMBEDDING_SETTINGS, model, pool, recipe, device)
+        if model.architecture.bottleneck:
+            job = ("backbone_embedding", _EMBEDDING_SETTINGS, model, pool, recipe, device)
+            own = _whole_pool(*job)
+        else:  # the features are the backbone's outputs
+            own = whiten(partial(rows_of, outputs.features), len(pool), recipe)
         outputs = replace(outputs, embedding=own)
     return outputs
 
@@ -78,6 +81,38 @@ def pseudo_labels(outputs: PoolOutputs, labels: Labels, recipe: Recipe) -> "Pseu
     return teach(opinions, embedding, *training_labels(labels, pool_of(outputs)), recipe)
 
 
+def _with_new_guide(
+    checkpoint: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
+) -> PoolOutputs:
+    features = guide_features(pool_of(outputs), recipe, device)
+    job = (features.__getitem__, len(features), recipe)
+    whitening, names = fit_whitening(*job), name_logits(features, checkpoint, recipe)
+    table = np.column_stack([whitening.centre, whitening.projection])
+    return replace(outputs, guide=whiten(*job, whitening), guide_whitening=table, name_logits=names)
+
+
+def _with_stored_guide(
+    checkpoint: Checkpoint, outputs: PoolOutputs, recipe: Recipe, device: str
+) -> PoolOutputs | None:
+    """The guide sees only the added images, if the stored ones are still most of the pool."""
+    stored, pool = checkpoint.pool, pool_of(outputs)
+    if not stored or stored.guide is None or stored.guide_whitening is None:
+        return None
+    at = find(pool.digests, stored.digests)
+    changed = _differ(checkpoint.recipe, recipe, _GUIDE_SETTINGS)
+    if changed or pool_of(stored).decoding != pool.decoding or np.mean(at >= 0) <= 0.5:
+        return None
+    table, guide, names = loaded(stored.guide_whitening), loaded(stored.guide)[at], None
+    if stored.name_logits is not None:
+        names = loaded(stored.name_logits)[at]
+    if len(added := np.flatnonzero(at < 0)):
+        features = guide_features(pool.subset(added), recipe, device)
+        guide[added] = Whitening(table[:, 0], table[:, 1:])(features)
+        if names is not None:
+            names[added] = name_logits(features, checkpoint, recipe)
+    return replace(outputs, guide=guide, guide_whitening=table, name_logits=names)
+
+
 def _if_any(table: Floats | Stored[Floats] | None) -> Floats | None:
     return None if table is None else loaded(table)
 
@@ -96,7 +131,7 @@ def _whole_pool(
 
         return ranks.everywhere(getattr(passes, name), model, pool, recipe, device)[rows]
 
-    inputs = (model.id, model.preprocessing, digest(pool.digests.tobytes()))
+    inputs = (*model_key(model), digest(pool.digests.tobytes()), *pool.decoding)
     values = [getattr(recipe, setting) for setting in settings]
     cache = RowCache(name, *inputs, values, recipe.precision, device)
     return cache.fetch(np.arange(len(pool), dtype=np.uint64), compute)

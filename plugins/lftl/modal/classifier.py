@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from lftl import rounds
-from lftl.annotation.ledger import unlabelled_rows
+from lftl.annotation.ledger import distinct, unlabelled_rows
+from lftl.annotation.questions import AskedImage, Ticket
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.data.descriptions import DescriptionSource
 from lftl.data.names import Names
@@ -21,13 +22,13 @@ from lftl.loop.arguments import (
     open_checkpoint,
     pool_for,
 )
-from lftl.loop.outputs import outputs_on, pool_of
-from lftl.loop.scoring import candidates_at
+from lftl.loop.outputs import outputs_on, pool_of, prepared_pool
+from lftl.loop.scoring import away_from_audit, candidates_at
 from lftl.sampling.candidates import Candidates
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
-from lftl.utils.arrays import Array, Floats, Rows, softmax
+from lftl.utils.arrays import NO_ROWS, Array, Floats, Rows, softmax
 
 
 class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -72,7 +73,11 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pool, rows = including(self._current_pool(), X)
         names = self._class_names(y, len(rows))
         # A repeated sample takes its last label: that is how `teach` passes a correction.
-        labels = {pool.ids[row]: name for row, name in zip(rows, names, strict=True)}
+        latest = dict(zip(pool.digests[rows].tolist(), zip(rows, names, strict=True), strict=True))
+        labels: dict[str, str] = {
+            AskedImage.of(pool.ids[row], Ticket(digest, audit=False)): name
+            for digest, (row, name) in latest.items()
+        }
         self.checkpoint_ = rounds.adapt(
             self.checkpoint_, labels, pool=pool, recipe=self._recipe, device=self.device
         )
@@ -105,13 +110,18 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Write a checkpoint that the CLI, or another `VPAClassifier`, continues from."""
         save_checkpoint(self.checkpoint_, path, overwrite=force)
 
-    def candidates(self, X: Any, settings: Mapping[str, object]) -> tuple[Candidates, Rows]:
-        """The unlabelled samples of `X` just as `lftl score` sees them, and their places in `X`."""
-        outputs, rows = self._outputs(X, with_pool=True)
-        unlabelled = unlabelled_rows(self.checkpoint_.labels, pool_of(outputs))
-        rows, _, places = np.intersect1d(unlabelled, rows, return_indices=True)
-        recipe = self._recipe.updated(settings)
-        return candidates_at(rows, self.checkpoint_, outputs, None, recipe, self.device), places
+    def candidates(
+        self, X: Any, count: int, settings: Mapping[str, object]
+    ) -> tuple[Candidates, Rows]:
+        """The samples of `X` that `lftl score` would pick `count` from, and their places in `X`."""
+        checkpoint, recipe = self.checkpoint_, self._recipe.updated(settings)
+        outputs, given = self._outputs(X, with_pool=True)
+        unlabelled = unlabelled_rows(checkpoint.labels, pool_of(outputs))
+        present, _, places = np.intersect1d(unlabelled, given, return_indices=True)
+        rows = distinct(present, outputs.digests)
+        rows = away_from_audit(rows, count, checkpoint, outputs, NO_ROWS, recipe, self.device)
+        candidates = candidates_at(rows, checkpoint, outputs, None, recipe, self.device)
+        return candidates, places[np.searchsorted(present, rows)]
 
     def set_params(self, **parameters: Any) -> Self:
         """A new checkpoint starts afresh. Other parameters keep the rounds done so far."""
@@ -138,6 +148,8 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         has_pool = has_pool or bool(stored and stored.location and Path(stored.location).exists())
         pool, rows = including(self._current_pool() if has_pool else EMPTY_POOL, X)
         names = [pool.ids[row] for row in rows]
+        if with_pool:
+            pool = prepared_pool(self.checkpoint_, pool, self._recipe, to_adapt=True)
         wanted = pool if with_pool else pool.subset(np.unique(rows))
         outputs = outputs_on(self.checkpoint_, wanted, self._recipe, self.device)
         places = {name: row for row, name in enumerate(outputs.ids)}

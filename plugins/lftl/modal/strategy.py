@@ -6,6 +6,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from lftl.annotation.ledger import distinct
 from lftl.config.settings import Recipe
 from lftl.errors import LftlError
 from lftl.modal.classifier import VPAClassifier
@@ -40,9 +41,9 @@ class Sampling:
             raise LftlError("The pool is empty, so there is nothing to ask for.")
         estimator, history = getattr(learner, "estimator", learner), self._history
         if isinstance(estimator, VPAClassifier):
-            candidates, order = estimator.candidates(X, self._settings)
+            candidates, order = estimator.candidates(X, n_instances, self._settings)
         else:
-            candidates, order, history = self._candidates(learner, X, predict_kwargs)
+            candidates, order, history = self._candidates(learner, X, n_instances, predict_kwargs)
         picks = pick(candidates, n_instances)
         self._history = history  # last, because modAL repeats a call that fails
         return order[picks.rows], picks.scores
@@ -70,7 +71,7 @@ class Sampling:
         self._history = PredictionHistory.from_arrays(state["history"])
 
     def _candidates(
-        self, learner: Any, X: Any, predict_kwargs: dict[str, Any]
+        self, learner: Any, X: Any, count: int, predict_kwargs: dict[str, Any]
     ) -> tuple[Candidates, Rows, PredictionHistory]:
         """In the order of their keys, so that the pool's own order changes nothing."""
         keys = sample_keys(X)
@@ -82,6 +83,10 @@ class Sampling:
             history, logits, previous = history.after(seen, taught_count(learner))
         else:
             logits = np.zeros((len(order), 2), np.float32)  # nothing is learnt yet
+        first = distinct(np.arange(len(order)), keys[order])
+        if count <= len(first) < len(order):  # copies fill a batch only if nothing else can
+            order, logits = order[first], logits[first]
+            previous = None if previous is None else previous[first]
         candidates = Candidates(
             logits=logits,
             previous=previous,

@@ -32,7 +32,9 @@ def restore(model: Model) -> Network:
     weights = {name: torch.from_numpy(array) for name, array in loaded(model.weights).items()}
     size = sum(tensor.numel() for tensor in weights.values())
     try:
-        blank = _blank(model.architecture, len(model.classes), model.preprocessing.crop, size)
+        # A user's own module may have been registered anew since.
+        build = _blank.__wrapped__ if model.architecture.library == "module" else _blank
+        blank = build(model.architecture, len(model.classes), model.preprocessing.crop, size)
         network = copy.deepcopy(blank)
         network.load_state_dict(weights)
     except RuntimeError as error:

@@ -2,6 +2,8 @@
 
 import copy
 import json
+from itertools import chain
+from types import CodeType
 
 import torch
 from torch import Tensor, nn
@@ -27,9 +29,40 @@ class TransformersLogits(nn.Module):
 def register_module(module: nn.Module) -> str:
     """Make an architecture known to this process. Checkpoints hold its weights, never its code."""
     shapes = [(key, tuple(tensor.shape)) for key, tensor in module.state_dict().items()]
-    name = f"{type(module).__name__}-{digest(repr(shapes).encode()):016x}"
-    _registered[name] = copy.deepcopy(module).cpu().float()
+    family = f"{type(module).__name__}-{digest(repr(shapes).encode()):016x}"
+    name = f"{family}+{code_digest(module):016x}"
+    _registered[name] = _registered[family] = copy.deepcopy(module).cpu().float()
     return name
+
+
+def registered_module(name: str) -> nn.Module:
+    """The one with this very code or, as code gets edited, the latest with its class and shapes."""
+    for key in (name, name.partition("+")[0]):
+        if key in _registered:
+            return _registered[key]
+    raise LftlError(
+        f"This checkpoint's architecture, {name}, is your own class, so it runs only from "
+        "Python. Call lftl.porting.register_module(an instance of it) first."
+    )
+
+
+def code_digest(module: nn.Module) -> int:
+    """Changes with what a module computes from its weights: its layers, attributes and methods."""
+    parts = [repr(module)]
+    for layer in module.modules():
+        if not type(layer).__module__.startswith("torch."):
+            members = (vars(holder).items() for holder in (layer, *type(layer).__mro__[:-2]))
+            parts += [_described(*member) for member in chain.from_iterable(members)]
+    return digest(" ".join(parts).encode())
+
+
+def _described(name: str, value: object) -> str:
+    if isinstance(code := getattr(value, "__code__", value), CodeType):
+        constants = (_described("", constant) for constant in code.co_consts)
+        return f"{name}={code.co_code!r}{code.co_names}{[*constants]}"
+    if isinstance(value, int | float | str) and name != "training":
+        return f"{name}={value!r}"
+    return getattr(value, "__name__", "") if callable(value) else ""
 
 
 def build_classifier(architecture: Architecture, classes: int) -> nn.Module:
@@ -53,12 +86,7 @@ def build_classifier(architecture: Architecture, classes: int) -> nn.Module:
                 config, trust_remote_code=False
             )
             return TransformersLogits(model.float())
-    if name not in _registered:
-        raise LftlError(
-            f"This checkpoint's architecture, {name}, is your own class, so it runs only from "
-            "Python. Call lftl.porting.register_module(an instance of it) first."
-        )
-    return copy.deepcopy(_registered[name])
+    return copy.deepcopy(registered_module(name))
 
 
 def find_head(model: nn.Module, side: int) -> str:

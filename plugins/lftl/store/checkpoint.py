@@ -1,6 +1,6 @@
 """What a checkpoint holds. `lftl.store.checkpoint_file` reads and writes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from lftl.errors import LftlError
 from lftl.store.hdf5 import Stored
 from lftl.utils.arrays import Array, Digests, Floats, Mask, Rows
 from lftl.utils.limits import MAX_SIDE
+from lftl.utils.white_levels import WhiteLevels
 
 Weights = Mapping[str, Array]
 SKIPPED = -1  # in place of a class
@@ -61,23 +62,46 @@ class PoolOutputs:
     taught: Rows | Stored[Rows] | None = None
     embedding: Floats | Stored[Floats] | None = None
     guide: Floats | Stored[Floats] | None = None
+    guide_whitening: Floats | Stored[Floats] | None = None
     consensus: Floats | Stored[Floats] | None = None
+    held_out: Mask | Stored[Mask] | None = None  # audit images and their near-duplicates
+    white: WhiteLevels | None = None
     arrays: Mapping[str, Array] = field(default_factory=dict)  # images from Python; never stored
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Every answer so far, also for images that have since left the pool."""
+    """The ledger: an entry for each answered picture, also if it has since left the pool."""
 
     ids: Sequence[str] = ()
     digests: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
     classes: Rows = field(default_factory=lambda: np.empty(0, np.intp))
-    rounds: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+    rounds: Rows = field(default_factory=lambda: np.empty(0, np.intp))  # of the first answer
     audit: Mask = field(default_factory=lambda: np.empty(0, bool))
+    # An audit picture, or a near-duplicate of it, has been trained on.
+    exposed: Mask = field(default_factory=lambda: np.empty(0, bool))
+    # The round from which an audit label is trained on, or 0.
+    released: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+
+    @property
+    def auditing(self) -> Mask:
+        return (self.classes != SKIPPED) & self.audit & (self.released == 0)
 
     @property
     def trained(self) -> Mask:
-        return (self.classes != SKIPPED) & ~self.audit
+        return (self.classes != SKIPPED) & ~self.auditing
+
+
+@dataclass(frozen=True)
+class AnswerLog:
+    """Every answer under the name that it was given for, so that a repeated file is recognised."""
+
+    ids: Sequence[str] = ()
+    digests: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
+    classes: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+
+    def entries(self) -> Iterator[tuple[str, int, int]]:
+        return zip(self.ids, self.digests.tolist(), self.classes.tolist(), strict=True)
 
 
 @dataclass(frozen=True)
@@ -119,6 +143,7 @@ class Checkpoint:
     history: Sequence[Round] = ()
     descriptions: Mapping[str, str] = field(default_factory=dict)  # a phrase by class name
     base_classifier: Floats | Stored[Floats] | None = None  # the one that heads are held near
+    answers: AnswerLog = field(default_factory=AnswerLog)
 
     @property
     def round(self) -> int:

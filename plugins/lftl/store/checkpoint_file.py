@@ -16,6 +16,7 @@ from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import (
     SKIPPED,
     Anchors,
+    AnswerLog,
     Architecture,
     Checkpoint,
     Labels,
@@ -24,9 +25,10 @@ from lftl.store.checkpoint import (
     Round,
 )
 from lftl.store.hdf5 import Stored, loaded
-from lftl.store.migrations import migrated_settings
+from lftl.store.migrations import answers_from_format_1, migrated_settings
 from lftl.utils.arrays import Floats
 from lftl.utils.limits import MAX_CLASSES, check_limit
+from lftl.utils.white_levels import WhiteLevels
 
 FORMAT_VERSION = 2
 _EMBEDDINGS = ("embedding", "guide")
@@ -79,11 +81,12 @@ def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
     for name, tensor in loaded(model.weights).items():
         hdf5.write_array(file, f"weights/{name}", tensor)
     _write_table(file, "labels", vars(checkpoint.labels))
+    _write_table(file, "answers", vars(checkpoint.answers))
     _write_table(file, "anchors", vars(checkpoint.anchors))
     if pool:
         columns = {name: value for name, value in vars(pool).items() if name != "arrays"}
         place = {name: os.fspath(columns.pop(name)) for name in ("location", "root")}
-        hdf5.write_json(file, "pool/place", place)
+        hdf5.write_json(file, "pool/place", place | {"white": columns.pop("white")})
         _write_table(file, "pool", columns)
 
 
@@ -106,7 +109,7 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
         weights=Stored(path, description["id"], "weights"),
         classifier=Stored(path, description["id"], "classifier"),
     )
-    labels = Labels(**_read_table(file, "labels", "classes", "rounds", "audit"))
+    labels, answers = _read_answers(file, version)
     if not np.isin(labels.classes, np.arange(SKIPPED, len(model.classes))).all():
         raise ValueError("a label is not one of the classes")
     history = [Round(**entry) for entry in hdf5.read_json(file, "history")]
@@ -121,7 +124,16 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
         history=history,
         descriptions={name: str(phrase) for name, phrase in descriptions.items()},
         base_classifier=_base_classifier(file, path, model),
+        answers=answers,
     )
+
+
+def _read_answers(file: h5py.File, version: int) -> tuple[Labels, AnswerLog]:
+    columns = ("classes", "rounds", "audit")
+    if version == 1:
+        return answers_from_format_1(_read_table(file, "labels", *columns))
+    labels = Labels(**_read_table(file, "labels", *columns, "exposed", "released"))
+    return labels, AnswerLog(**_read_table(file, "answers", "classes"))
 
 
 def _base_classifier(file: h5py.File, path: Path, model: Model) -> Stored[Floats] | None:
@@ -155,11 +167,15 @@ def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOu
     for column in {*_EMBEDDINGS, *_CLASS_TABLES} & set(hdf5.member(file, "pool")):
         width = hdf5.member(file, f"pool/{column}").shape[-1]
         row_shapes[column] = (width if column in _EMBEDDINGS else classes,)
-    if "taught" in hdf5.member(file, "pool"):
-        row_shapes["taught"] = ()
+    row_shapes |= dict.fromkeys({"taught", "held_out"} & set(hdf5.member(file, "pool")), ())
     for column, row_shape in row_shapes.items():
         shape = hdf5.member(file, f"pool/{column}").shape
         if shape != (len(table["ids"]), *row_shape):
             raise ValueError(f"pool/{column} has the wrong shape, {shape}")
         table[column] = Stored(path, model.id, f"pool/{column}")
-    return PoolOutputs(place["location"], Path(place["root"]), **table)
+    if "guide_whitening" in hdf5.member(file, "pool"):
+        if hdf5.member(file, "pool/guide_whitening").shape[1] != row_shapes["guide"][0] + 1:
+            raise ValueError("pool/guide_whitening does not fit pool/guide")
+        table["guide_whitening"] = Stored(path, model.id, "pool/guide_whitening")
+    white = WhiteLevels(*map(float, place["white"])) if place.get("white") else None
+    return PoolOutputs(place["location"], Path(place["root"]), white=white, **table)

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
+from lftl.store.checkpoint import AnswerLog, Labels
+
 Settings = dict[str, Any]
 
 # Format 1's default recipe, where format 2's picks or guides differently.
@@ -45,3 +49,9 @@ def _settings_from_format_1(settings: Settings) -> Settings:
         return {k: v for k, v in kept.items() if k not in ("head_epochs", "warm_up_epochs")}
     guide = _NEW_GUIDE if _OLD_GUIDE.items() <= settings.items() else {}
     return kept | guide | _NEW_TRAINING
+
+
+def answers_from_format_1(table: dict[str, Any]) -> tuple[Labels, AnswerLog]:
+    """Format 1 trained on audit images without their labels, and kept no log of answers."""
+    labels = Labels(**table, exposed=table["audit"], released=np.zeros_like(table["rounds"]))
+    return labels, AnswerLog(labels.ids, labels.digests, labels.classes)

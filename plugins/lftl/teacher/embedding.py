@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,11 +24,29 @@ class Embedding:
         return np.hstack([self.own * (1 - guide_share) ** 0.5, self.guide * guide_share**0.5])
 
 
-def whiten(take: Callable[[Rows], Floats], count: int, recipe: Recipe) -> Floats:
-    """Unit rows on the pool's main directions. `take` gives raw features, a block at a time.
+class Whitening(NamedTuple):
+    """A map from (N, D) features to unit rows on a pool's E main directions.
 
     A domain's style fills the few strongest directions, so evening them out lets content show.
     """
+
+    centre: Floats  # (D,)
+    projection: Floats  # (D, E)
+
+    def __call__(self, features: Floats) -> Floats:
+        return unit_rows((features - self.centre) @ self.projection)
+
+
+def whiten(
+    take: Callable[[Rows], Floats], count: int, recipe: Recipe, whitening: Whitening | None = None
+) -> Floats:
+    """The (count, E) embedding of a pool. `take` gives its raw features, a block at a time."""
+    whitening = whitening or fit_whitening(take, count, recipe)
+    parts = (take(np.arange(b.start, b.stop)) for b in blocks(count, recipe.whitening_images))
+    return np.concatenate([whitening(part) for part in parts])
+
+
+def fit_whitening(take: Callable[[Rows], Floats], count: int, recipe: Recipe) -> Whitening:
     sample = take(np.linspace(0, count - 1, min(count, recipe.whitening_images)).astype(np.intp))
     centre = sample.mean(axis=0)
     # With as many directions as images, whitening would set all images equally far apart.
@@ -36,8 +55,7 @@ def whiten(take: Callable[[Rows], Floats], count: int, recipe: Recipe) -> Floats
     )
     strengths, directions = main_directions(unit_rows(sample - centre), width)
     projection = directions.T / strengths.clip(min=1e-2 * strengths[0] + 1e-6) ** recipe.whitening
-    parts = (take(np.arange(b.start, b.stop)) for b in blocks(count, recipe.whitening_images))
-    return np.concatenate([unit_rows((part - centre) @ projection) for part in parts])
+    return Whitening(centre, projection)
 
 
 def main_directions(points: Floats, width: int) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lftl import ranks
 from lftl.config.settings import Recipe
 from lftl.models.records import fingerprint, weights_of
+from lftl.models.users_models import code_digest
 from lftl.store.cache import RowCache
 from lftl.teacher.embedding import whiten
 from lftl.training.inference import prepared, run_batches
@@ -27,9 +28,10 @@ class StoredActivations:
         self._cache = RowCache(
             "activations",
             fingerprint(weights_of(trunk)),
-            repr(trunk),
+            code_digest(trunk),
             images.pixels.preprocessing,
             runtime,
+            *images.pixels.pool.decoding,
         )
         self._resident: Tensor | None = None
         # All ranks compute, and one on each machine stores.

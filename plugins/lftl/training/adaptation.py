@@ -25,9 +25,20 @@ def adapt_model(
     savepoints: Path,
 ) -> tuple[Model, AdaptationState]:
     runtime = choose_runtime(device, recipe.precision)
-    job = (model.id, data.round, data.fingerprint(), runtime, ranks.here().world)
+    job = (
+        model.id,
+        model.architecture,
+        model.preprocessing,
+        data.round,
+        data.fingerprint(),
+        runtime,
+        ranks.here().world,
+    )
     with runtime.seeded(recipe.seed, data.round) as rng:
-        network, savepoint = runtime.place(restore(model)), Savepoint(savepoints, *job)
+        network, savepoint = (
+            runtime.place(restore(model)),
+            Savepoint(savepoints, *job, *data.pool.decoding),
+        )
         trainer = Trainer(network, data, model.preprocessing, recipe, runtime, rng, savepoint)
         end = (Student(trainer, data.guidance) if data.guidance else trainer).run(start)
     if not np.isfinite(end.logits).all():

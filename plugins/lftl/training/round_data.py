@@ -1,9 +1,9 @@
 """What a round's training is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lftl.data.pool import Pool
-from lftl.utils.arrays import Floats, Rows, digest
+from lftl.utils.arrays import NO_ROWS, Floats, Rows, digest
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,12 @@ class RoundData:
     classes: Rows
     guidance: Guidance | None = None
     source: tuple[Pool, Rows] | None = None  # source images and their classes, for S-LFTL
+    held_out: Rows = field(default_factory=NO_ROWS.copy)  # rows that nothing may be fitted to
 
     def fingerprint(self) -> int:
         source = (self.source[0].digests, self.source[1]) if self.source else ()
         targets = (self.guidance.targets,) if self.guidance else ()
-        columns = (self.pool.digests, self.rows, self.classes, *source, *targets)
+        columns = (self.pool.digests, self.rows, self.classes, self.held_out, *source, *targets)
         return digest(b"".join(column.tobytes() for column in columns))
 
 

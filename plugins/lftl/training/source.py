@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from lftl import ranks
 from lftl.config.settings import Recipe
+from lftl.data.depth import with_white_levels
 from lftl.data.pixels import Pixels, readable
 from lftl.data.pool import Pool
 from lftl.data.truth import Truth
@@ -43,6 +44,7 @@ def train_source_model(
 ) -> Model:
     """The model from the epoch that did best on the validation split."""
     choose_runtime(device)  # a wrong device fails before the images are decoded
+    pool = with_white_levels(pool, recipe.white_level)
     pool, classes = readable(pool, describe_backbone(recipe)[1]), truth.class_names()
     targets = truth.of(pool.ids, classes)
     if len(set(targets.tolist())) < 2:

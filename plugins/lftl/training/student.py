@@ -27,9 +27,11 @@ class Student:
         self._network, self._data, self._recipe = trainer.network, trainer.data, trainer.recipe
         self._is_guided = self._recipe.guide != "none"
         self._fits_head = self._recipe.head_epochs and not self._recipe.freeze_classifier
-        judged = (self._data.pool.digests, guidance.targets)
-        self._head_check = Validation.of_head(*judged, self._recipe)
-        self._backbone_check = Validation.of_backbone(*judged, self._data.rows, self._recipe)
+        judged, held_out = (self._data.pool.digests, guidance.targets), self._data.held_out
+        self._head_check = Validation.of_head(*judged, self._recipe).without(held_out)
+        self._backbone_check = Validation.of_backbone(
+            *judged, self._data.rows, self._recipe
+        ).without(held_out)
 
     def run(self, start: AdaptationState) -> AdaptationState:
         parent = self._weights()
@@ -70,7 +72,7 @@ class Student:
     def _head_data(self, features: Floats) -> HeadData:
         data, recipe, targets = self._data, self._recipe, self._guidance.targets
         weights = np.full(len(features), recipe.beta_pseudo, np.float32)
-        weights[data.rows] = recipe.head_label_weight
+        weights[data.rows], weights[data.held_out] = recipe.head_label_weight, 0
         if not data.source:
             return HeadData(features, targets, weights)
         images, classes = data.source

@@ -95,7 +95,9 @@ class Trainer:
             inputs=inputs,
             labelled=data.rows,
             classes=data.classes,
-            unlabelled=np.setdiff1d(np.arange(len(inputs)), np.union1d(data.rows, left_out)),
+            unlabelled=np.setdiff1d(
+                np.arange(len(inputs)), np.r_[data.rows, data.held_out, left_out]
+            ),
             bank=AnchorBank(runtime.tensor(bank), recipe.bank_momentum),
             recipe=recipe,
             runtime=runtime,

@@ -1,6 +1,6 @@
 """Judging a student by how well it matches the teacher on images that it did not train on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -33,6 +33,10 @@ class Validation:
         fold_of[np.isin(digests, digests[labelled])] = -1
         rows = np.flatnonzero(fold_of == 0)
         return cls(fold_of, rows, targets[rows], recipe.confidence)
+
+    def without(self, rows: Rows) -> Self:
+        judged = ~np.isin(self.rows, rows)
+        return replace(self, rows=self.rows[judged], targets=self.targets[judged])
 
     def losses(self, logits: Floats) -> Floats:
         """(V,) Brier scores of (V, C) logits. NaN gets the worst."""

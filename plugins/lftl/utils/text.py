@@ -1,5 +1,6 @@
 """Reading users' text files."""
 
+import codecs
 import io
 import json
 import re
@@ -24,8 +25,10 @@ def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_stream(stream: IO[bytes], title: object, most_bytes: int) -> str:
-    """UTF-8 text. Other bytes pass through, as they do in file names."""
-    with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as file:
+    """UTF-8 text, in which other bytes pass through as in file names; or UTF-16 with its mark."""
+    is_wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # type: ignore[attr-defined]
+    encoding = ("utf-16", "replace") if is_wide else ("utf-8-sig", "surrogateescape")
+    with io.TextIOWrapper(stream, *encoding) as file:
         pieces = iter(lambda: file.read(_PIECE), "")  # one read would reserve the whole limit
         text = "".join(islice(pieces, most_bytes // _PIECE + 1))
     check_limit(title, len(text), most_bytes, "bytes")

@@ -33,7 +33,7 @@ def _encoded(letter: str) -> str:
 def write_copies(folder: Path, questions: Sequence[Question]) -> None:
     folder.mkdir(parents=True)
     for number, question in enumerate(questions, 1):
-        (folder / question.copy_name(number)).write_bytes(jpeg(question.file))
+        (folder / question.copy_name(number)).write_bytes(jpeg(question.file, question.white))
 
 
 def read(names: Iterable[str]) -> Iterator[Reply]:

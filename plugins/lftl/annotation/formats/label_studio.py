@@ -21,7 +21,13 @@ def write(folder: Path, questions: Sequence[Question], classes: Sequence[str]) -
     if name := next(filter(_NOT_IN_XML.search, classes), None):
         raise LftlError(f"XML cannot hold the class name {name!r}. Use --format csv or folder.")
     tasks = [
-        {"data": {"image": data_address(jpeg(q.file)), "file": q.image, "ticket": str(q.ticket)}}
+        {
+            "data": {
+                "image": data_address(jpeg(q.file, q.white)),
+                "file": q.image,
+                "ticket": str(q.ticket),
+            }
+        }
         for q in questions
     ]
     view = ElementTree.Element("View")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lftl.annotation.questions import SKIP, Question
+from lftl.data.names import Names
 from lftl.data.thumbnails import data_address, jpeg
 from lftl.utils.arrays import digest
 from lftl.utils.pages import write_page
@@ -11,13 +12,15 @@ from lftl.utils.pages import write_page
 
 def write(path: Path, questions: Sequence[Question], classes: Sequence[str]) -> None:
     name = f"{digest(ascii([[q.ticket for q in questions], classes]).encode()):016x}"
+    names = Names("class", classes)
     batch = {
         "key": f"lftl-{name}",  # all local files may share one storage
         "download": f"answers-{name[:6]}.csv",
         "skip": SKIP,
         "classes": list(classes),
+        "written": [f"[{c}]" if names.lookalikes(c) else c for c in classes],
         "images": [
-            {"id": q.image, "ticket": str(q.ticket), "picture": data_address(jpeg(q.file))}
+            {"id": q.image, "ticket": str(q.ticket), "picture": data_address(jpeg(q.file, q.white))}
             for q in questions
         ],
     }

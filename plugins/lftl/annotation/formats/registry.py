@@ -48,6 +48,11 @@ def read_replies(path: Path) -> Iterator[Reply]:
         ) from None
 
 
+def is_table(path: Path) -> bool:
+    """Whether answers at this path are read as CSV, which a spreadsheet may have saved."""
+    return not path.is_dir() and path.suffix.lower() not in (".zip", ".json", ".xml")
+
+
 def _read(path: Path) -> Iterable[Reply]:
     if path.is_dir():
         return _read_tree(trees.Folder(path))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from lftl.annotation.questions import Batch, Reply, Ticket
+from lftl.annotation.questions import TICKET_LENGTH, Batch, Reply, Ticket
 from lftl.data.tables import find_header, read_rows, write_table
 from lftl.errors import LftlError
 from lftl.utils.text import read_text
@@ -23,8 +23,7 @@ def print_batch(batch: Batch, out: TextIO) -> None:
         "predicted": batch.predicted,
         "label": [""] * len(batch.images),
     }
-    # The file itself then says which answers are never trained on.
-    if any(question.ticket.audit for question in batch.questions):
+    if batch.questions:
         columns["ticket"] = [str(question.ticket) for question in batch.questions]
     write_table(out, list(columns), zip(*columns.values(), strict=True))
 
@@ -36,4 +35,7 @@ def read(path: Path) -> Iterator[Reply]:
             f"{path} has no header row with the columns image and label. Add the line: image,label"
         )
     for row in read_rows(path, text, header):
-        yield Reply(f"line {row.line}", row.image, row.label, Ticket.within(row.ticket))
+        # In a text editor, people type their answer at the end of the line.
+        ticket, appended = Ticket.within(row.ticket[:TICKET_LENGTH]), row.ticket[TICKET_LENGTH:]
+        label = row.label or (appended.strip() if ticket else "")
+        yield Reply(f"line {row.line}", row.image, label, ticket or Ticket.within(row.ticket))
