@@ -225,7 +225,9 @@ def test_any_class_list_reads_back(tmp_path_factory, names, dialect, saved, data
     [
         ("0,cat\n,dog\n2,emu", "index 1"),
         ("1,cat\n2,dog", "index 0"),
-        ("0,n01,cat\n1,n02,dog", "several columns"),
+        ("0,n01,cat\n1,n02,dog", "column of names"),
+        ("index,count\n0,12\n1,40", "column of names"),
+        ("0,cat,12\n1,dog,40\n,Total,52", "3 rows, but none with the index 2"),
         ('{"0": ["n01", "cat"], "1": ["n02", "dog"]}', "other than names"),
         ('["cat", ""]', "1 to 1,000 characters"),
         ('["cat", "a\\u0000b"]', "not text"),

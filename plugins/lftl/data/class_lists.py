@@ -77,18 +77,18 @@ def _from_table(path: Path, lines: list[str], separator: str) -> list[str] | Non
     places = [[int(float(cell)) for cell in column] for column in numbers]
     order = next((place for place in places if sorted(place) == list(range(len(rows)))), None)
     if order is None:
-        given = max(([c for c in column if _INDEX.fullmatch(c)] for column in columns), key=len)
-        missing = min(set(range(len(rows))) - {int(float(cell)) for cell in given})
+        found = [{int(float(c)) for c in column if _INDEX.fullmatch(c)} for column in columns]
+        missing = min((set(range(len(rows))) - indices for indices in found), key=len)
         raise LftlError(
-            f"{path} has no class with the index {missing}. "
+            f"{path} has {len(rows)} rows, but none with the index {min(missing, default=0)}. "
             "Number every class from 0, in the order of the logits, or give the names alone."
         )
     others = [column for column in columns if column is not numbers[places.index(order)]]
     named = [c for c, title in zip(columns, header, strict=False) if _NAME.fullmatch(title)]
     texts = [column for column in others if column not in numbers]
     choices = next(filter(None, ([c for c in named if c in others], texts, others)))
-    if len(choices) > 1:
-        raise LftlError(f"{path} has several columns of names. Head the right one `name`.")
+    if len(choices) > 1 or (len(header) > 1 and choices[0] not in named + texts):
+        raise LftlError(f"{path} has no clear column of names. Head the right one `name`.")
     return [name for _, name in sorted(zip(order, choices[0], strict=True))]
 
 

@@ -71,8 +71,10 @@ def _audit_sample(
         raise LftlError(f"The audit is {size} images, but must be from 0 to {len(rows) - 1}.")
     if not size:
         return NO_ROWS
-    order = np.random.default_rng([recipe.seed, checkpoint.round, 1]).permutation(rows)
-    return order[np.argsort(seen_by_backbone(checkpoint, outputs)[order], kind="stable")[:size]]
+    rng = np.random.default_rng([recipe.seed, checkpoint.round, 1])
+    seen = seen_by_backbone(checkpoint, outputs)[rows]
+    fresh = rng.choice(rows[~seen], min(size, np.count_nonzero(~seen)), replace=False)
+    return np.concatenate([fresh, rng.choice(rows[seen], size - len(fresh), replace=False)])
 
 
 def away_from_audit(
