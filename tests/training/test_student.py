@@ -24,6 +24,7 @@ from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inputs import ImageInputs
 from lftl.training.optimiser import Optimiser
 from lftl.training.replay import Replay
+from lftl.training.trainer import Intensity
 from lftl.training.validation import Validation
 from lftl.utils.arrays import logits_of
 
@@ -118,15 +119,16 @@ def test_training_that_does_harm_is_undone_and_not_repeated(r0, pool, labels, mo
     assert rounds.adapt(adapted).history[-1].steps == 0
 
 
-def test_a_backbone_needs_no_proof_of_its_own_once_the_head_has_given_it(r0, pool, labels):
-    """Two images judge it here, which can prove nothing."""
-    digests = open_pool(pool).digests
-    free = digests[[image not in labels for image in open_pool(pool).ids]]
-    folds = next(n for n in range(10, 101) if np.count_nonzero(free % np.uint64(n) == 0) == 2)
-    unsure = {"teacher_temperature": 0.3, "tolerated_shortfall": 0, "head_ridges": "3"}
-    adapted = rounds.adapt(r0, labels, pool=pool, folds=folds, confidence=0.9999, **unsure)
-    entry = adapted.history[-1]
-    assert (entry.steps > 0, entry.deep, entry.fell_back) == (True, True, False)
+@pytest.mark.parametrize(("tolerated", "kept"), [(0.1, True), (0.01, False)])
+def test_the_heads_proof_counts_for_a_backbone_if_a_fold_could_show_harm(
+    r0, pool, labels, monkeypatch, tolerated, kept
+):
+    """The fold has 10 to 20 images, and on them every model does equally well."""
+    real, settings = Validation.is_better, {"folds": 3, "tolerated_shortfall": tolerated}
+    monkeypatch.setattr(student.Student, "_intensity", lambda *_: Intensity(0.1, 0.1))
+    monkeypatch.setattr(Validation, "is_better", lambda v, *a: len(v.rows) > 30 and real(v, *a))
+    entry = rounds.adapt(r0, labels, pool=pool, **settings).history[-1]
+    assert (entry.deep, entry.fell_back) == (kept, not kept)
 
 
 def test_a_round_that_is_worse_than_its_parent_is_undone(r0, pool, labels, monkeypatch, caplog):

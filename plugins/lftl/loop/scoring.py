@@ -33,16 +33,15 @@ def score_pool(
     device: str,
 ) -> Batch:
     """Pick `budget` images, and draw `audit` more. `previous` is as in `candidates_at`."""
-    rows = distinct(unlabelled_rows(checkpoint.labels, pool_of(outputs)), outputs.digests)
+    unlabelled = unlabelled_rows(checkpoint.labels, pool_of(outputs))
+    rows = distinct(unlabelled, outputs.digests)
     audited = _audit_sample(checkpoint, outputs, rows, audit, recipe)
     rows = np.setdiff1d(rows, audited, assume_unique=True)
     if budget is None:
         count = min(_usual_batch_size(checkpoint, recipe, len(outputs.ids)), len(rows))
     else:
         count = label_count(budget, len(outputs.ids))
-        if "%" in str(budget) and count <= len(
-            unlabelled_rows(checkpoint.labels, pool_of(outputs))
-        ):
+        if "%" in str(budget) and count <= len(unlabelled):
             count = min(count, len(rows))  # copies count towards a share, but are asked once
     if audit and recipe.has_teacher:  # once, for the near-duplicates and for the strategy
         outputs = with_embeddings(checkpoint, outputs, recipe, device)
@@ -87,12 +86,12 @@ def away_from_audit(
     device: str,
 ) -> Rows:
     """The `rows` that are not held out for an old or just `drawn` audit, if `count` remain."""
-    held = (
-        np.zeros(len(outputs.ids), bool) if outputs.held_out is None else loaded(outputs.held_out)
-    )
+    held = np.zeros(len(outputs.ids), bool)
+    if outputs.held_out is not None:
+        held |= loaded(outputs.held_out)
     if len(drawn):
         answered = np.isin(outputs.digests, checkpoint.labels.digests)
-        held = held | NearDuplicates(checkpoint, outputs, drawn, recipe, device).held_out(answered)
+        held |= NearDuplicates(checkpoint, outputs, drawn, recipe, device).held_out(answered)
     free = rows[~held[rows]]
     return free if len(free) >= count else rows
 

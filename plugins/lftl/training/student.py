@@ -137,8 +137,10 @@ class Student:
         source = self._guidance.source_logits[check.rows]
         if self._is_guided and check.is_better(state.held_out_logits[check.rows], after):
             return False
-        # One fold is too few images to prove a small gain, but the head is judged on them all.
-        proven = self._is_guided and self._head_beats_source(state.held_out_logits)
+        # One fold cannot prove a small gain, but the head is judged on them all. The fold must
+        # still be able to show a loss: one image may weigh no more than the tolerated shortfall.
+        is_sensitive = len(check.rows) * self._recipe.tolerated_shortfall >= 1
+        proven = self._is_guided and is_sensitive and self._head_beats_source(state.held_out_logits)
         if proven or self._recipe.depth == "backbone":
             return not check.is_better(source, after)
         return check.is_better(after, source)
