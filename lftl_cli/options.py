@@ -11,9 +11,36 @@ import click
 Decorator = Callable[[Callable[..., Any]], Any]
 PATH = click.Path(path_type=Path)
 
+
+class Command(click.Command):
+    """An option that may be repeated with paths may also be followed by several, as by a glob."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [p for p in self.params if p.multiple and isinstance(p.type, click.Path)]
+        lists = {name for option in options for name in option.opts}
+        spread, taking = list[str](), None
+        for argument in args:
+            if argument.startswith("-"):
+                taking = name if (name := argument.partition("=")[0]) in lists else None
+            elif taking and spread[-1] != taking:
+                spread.append(taking)
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
 cur = click.option("--cur", required=True, type=PATH, help="The current checkpoint.")
 pool = click.option(
-    "--pool", type=PATH, help="The new images, as a folder or a list. Default: the checkpoint's."
+    "--pool",
+    multiple=True,
+    type=PATH,
+    callback=lambda _context, _option, places: places or None,
+    help="The new images, as one or more folders or lists. Default: the checkpoint's.",
+)
+keep = click.option(
+    "--keep",
+    multiple=True,
+    type=PATH,
+    help="Images of an old domain, labelled or not, on which the model must stay accurate.",
 )
 out = click.option("--out", required=True, type=PATH, help="The checkpoint to write.")
 force = click.option("--force", is_flag=True, help="Replace the output if it exists.")
@@ -30,6 +57,15 @@ guide = click.option(
 )
 describe = click.option(
     "--describe", type=PATH, help="A CSV of class and description: phrases for the guide."
+)
+backbone = click.option(
+    "--backbone", metavar="NAME|FILE", help="A timm name, such as resnet18.tv_in1k."
+)
+backbone_weights = click.option(
+    "--weights",
+    "backbone_weights",
+    metavar="FILE|none",
+    help="Local weights for the backbone, or none.",
 )
 device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")

@@ -49,6 +49,16 @@ def draw_shapes(folder, per_class, seed, ink, paper):
     return folder
 
 
+def draw_junk(folder, count, seed):
+    """Coloured tiles, which are of no class."""
+    folder.mkdir(parents=True)
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        tiles = Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8))
+        tiles.resize((40, 40), Image.Resampling.NEAREST).save(folder / f"{rng.integers(16**8)}.png")
+    return folder
+
+
 def cli(*arguments):
     return CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
 
@@ -82,7 +92,7 @@ def answers_for(images):
 
 
 def labels_of(checkpoint):
-    names, labels = [*checkpoint.model.classes, "(skip)"], checkpoint.labels
+    names, labels = [*checkpoint.model.classes, "(other)", "(skip)"], checkpoint.labels
     return {image: names[index] for image, index in zip(labels.ids, labels.classes, strict=True)}
 
 

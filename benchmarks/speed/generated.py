@@ -81,7 +81,7 @@ def adapted(path, count, classes):
     rng = np.random.default_rng(0)
     now, before, agreed = (3 * rng.standard_normal((count, classes), np.float32) for _ in range(3))
     outputs = PoolOutputs(
-        location="",
+        places=(),
         root=Path(),
         ids=[f"site{row % 50}/camera{row % 7}/{row:09}.jpg" for row in range(count)],
         digests=np.sort(rng.integers(2**64, size=count, dtype=np.uint64)),

@@ -7,16 +7,16 @@ from lftl_cli import options
 from lftl_cli.terminal import say
 
 
-@click.command("adapt")
+@click.command("adapt", cls=options.Command)
 @options.cur
 @options.pool
+@options.keep
 @click.option(
     "--labels",
     multiple=True,
     type=options.PATH,
-    help="Answers: a file or folder. May be repeated, or followed by more; the last wins.",
+    help="Answers, as one or more files or folders. The last wins.",
 )
-@click.argument("more_labels", nargs=-1, type=options.PATH, metavar="")
 @options.out
 @click.option("--final", is_flag=True, help="Also train on the audit, for the last model.")
 @options.recipe
@@ -26,9 +26,9 @@ from lftl_cli.terminal import say
 @options.force
 def command(
     cur: Path,
-    pool: Path | None,
+    pool: tuple[Path, ...] | None,
+    keep: tuple[Path, ...],
     labels: tuple[Path, ...],
-    more_labels: tuple[Path, ...],
     out: Path,
     final: bool,
     recipe: str | None,
@@ -41,13 +41,12 @@ def command(
     from lftl import rounds
     from lftl.evaluation.audit import audit
 
-    if more_labels and len(labels) != 1:  # their order, and so which one wins, would be lost
-        raise click.UsageError("List all answer files after one --labels, or repeat it for each.")
     adapted = rounds.adapt(
         cur,
-        labels + more_labels,
+        labels,
         out,
         pool=pool,
+        keep=keep,
         final=final,
         describe=describe,
         recipe=recipe,
@@ -57,6 +56,8 @@ def command(
     )
     last = adapted.history[-1]
     say(f"Wrote {out}: round {last.round}, {last.labels} labels, {last.changed} new predictions.")
+    for line in last.findings:
+        say(line)
     if audited := audit(adapted):
         say(str(audited))
         change = audited.versus_previous

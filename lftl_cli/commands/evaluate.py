@@ -36,5 +36,7 @@ def command(
     }
     by_class = [(f"  {name}", percent(share)) for name, share in result.per_class.items()]
     print_table(("", "accuracy"), [*((k, percent(v)) for k, v in overall.items()), *by_class])
+    if result.rejection:
+        click.echo(result.rejection)
     if isinstance(result, Audit):
         click.echo(result)

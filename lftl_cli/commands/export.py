@@ -29,3 +29,5 @@ def command(cur: Path, format_: str, out: Path, force: bool) -> None:
     model = checkpoint.model
     say(f"Wrote {out}: {model.architecture.library}'s {model.architecture.backbone}.")
     say(f"{describe_inputs(model.preprocessing)} Outputs: {some_of(model.classes, 10)}.")
+    if checkpoint.reject_below is not None:
+        say(f"No class fits where the largest probability is under {checkpoint.reject_below:.3g}.")

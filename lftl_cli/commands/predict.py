@@ -11,9 +11,18 @@ from lftl_cli import options
 @click.option("--data", type=options.PATH, help="A folder, list or image. Default: the pool.")
 @options.device
 def command(cur: Path, data: Path | None, device: str) -> None:
-    """Print each image's class and confidence, as CSV."""
+    """Print each image's class and confidence, as CSV.
+
+    A model that has learnt (other) also says which images it rejects as of no class.
+    """
     from lftl import rounds
     from lftl.data.tables import write_table
+    from lftl.loop.arguments import open_checkpoint
 
-    rows = rounds.predict(cur, data, device=device)
-    write_table(sys.stdout, ("image", "predicted", "confidence"), rows)
+    checkpoint, header = open_checkpoint(cur), ("image", "predicted", "confidence")
+    rows = rounds.predict(checkpoint, data, device=device)
+    if (threshold := checkpoint.reject_below) is None:
+        write_table(sys.stdout, header, rows)
+    else:
+        marked = ((*row, "true" if row[2] < threshold else "false") for row in rows)
+        write_table(sys.stdout, (*header, "rejected"), marked)

@@ -16,9 +16,10 @@ def _listed(_context: click.Context, _option: click.Parameter, values: Sequence[
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
 
 
-@click.command("run")
+@click.command("run", cls=options.Command)
 @options.cur
 @options.pool
+@options.keep
 @click.option("--out", required=True, type=options.PATH, help="The folder for the checkpoints.")
 @click.option("--recipe", "recipes", multiple=True, callback=_listed, metavar="NAME|FILE,...")
 @click.option("--strategy", "strategies", multiple=True, callback=_listed, metavar="NAME,...")
@@ -35,7 +36,8 @@ def _listed(_context: click.Context, _option: click.Parameter, values: Sequence[
 @options.as_json
 def command(
     cur: Path,
-    pool: Path | None,
+    pool: tuple[Path, ...] | None,
+    keep: tuple[Path, ...],
     out: Path,
     recipes: list[str],
     strategies: list[str],
@@ -60,6 +62,7 @@ def command(
             recipes=recipes,
             strategies=strategies,
             seeds=seeds,
+            keep=keep,
             describe=describe,
             device=device,
             **settings,
@@ -71,7 +74,9 @@ def command(
     }
     recipe = recipes[0] if recipes else None
     entries = follow(
-        simulate(cur, pool, out, describe=describe, recipe=recipe, device=device, **settings)
+        simulate(
+            cur, pool, out, keep=keep, describe=describe, recipe=recipe, device=device, **settings
+        )
     )
     if as_json:
         print_json({"rounds": entries})

@@ -8,7 +8,7 @@ from lftl_cli import options
 from lftl_cli.terminal import say
 
 
-@click.command("score")
+@click.command("score", cls=options.Command)
 @options.cur
 @click.option("--prev", type=options.PATH, help="The model to contrast with. Default: the parent.")
 @options.pool
@@ -30,7 +30,7 @@ from lftl_cli.terminal import say
 def command(
     cur: Path,
     prev: Path | None,
-    pool: Path | None,
+    pool: tuple[Path, ...] | None,
     budget: str | None,
     audit: int,
     format_: str,

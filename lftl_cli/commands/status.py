@@ -31,7 +31,8 @@ def command(checkpoint: Path, as_json: bool) -> None:
     if status.pool is not None:
         click.echo(f"Pool: {status.pool}, {status.images} images, {status.unlabelled} not asked.")
         click.echo(
-            f"Answers: {status.labels} labels, {status.audited} audit, {status.skipped} skipped.\n"
+            f"Answers: {status.labels} labels, {status.audited} audit, {status.other} other, "
+            f"{status.skipped} skipped.\n"
         )
         print_table(
             ("round", "labels", "predictions changed", "trained", "seconds"),
@@ -45,6 +46,8 @@ def command(checkpoint: Path, as_json: bool) -> None:
         click.echo()
     if status.unseen_classes:
         click.echo(f"Classes with no label yet: {some_of(status.unseen_classes, 30)}.")
+    for line in status.findings:
+        click.echo(line)
     if status.audit:
         click.echo(status.audit)
     click.echo(f"Next: {following}")

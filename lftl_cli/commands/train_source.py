@@ -12,15 +12,8 @@ from lftl_cli.terminal import say
 @options.out
 @click.option("--recipe", default="default", metavar="NAME|FILE", show_default=True)
 @options.with_settings(
-    backbone=click.option(
-        "--backbone", metavar="NAME|FILE", help="A timm name, such as resnet18.tv_in1k."
-    ),
-    backbone_weights=click.option(
-        "--weights",
-        "backbone_weights",
-        metavar="FILE|none",
-        help="Local weights for the backbone, or none.",
-    ),
+    backbone=options.backbone,
+    backbone_weights=options.backbone_weights,
     source_epochs=click.option(
         "--epochs", "source_epochs", type=int, help="Default: the recipe's."
     ),

@@ -12,6 +12,7 @@ from typing import Any
 from lftl.config.recipe_files import effective_part, load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource
+from lftl.data.listing import Places
 from lftl.errors import LftlError
 from lftl.loop.arguments import (
     CheckpointSource,
@@ -37,12 +38,13 @@ class Run:
 
 def compare(
     cur: CheckpointSource,
-    pool: str | Path | None,
+    pool: Places | None,
     out: str | Path | None,
     *,
     recipes: Sequence[str] = (),
     strategies: Sequence[str] = (),
     seeds: Sequence[int | str] = (),
+    keep: Places = (),
     describe: DescriptionSource | None = None,
     device: str = "auto",
     **settings: object,
@@ -69,6 +71,7 @@ def compare(
                 checkpoint,
                 pool,
                 folder,
+                keep=keep,
                 recipe=chosen,
                 device=device,
                 seed=seed,

@@ -19,10 +19,10 @@ from lftl.loop.arguments import (
 from lftl.models import exporting, importing
 from lftl.models.users_models import register_module
 from lftl.store.atomic import atomic_path
-from lftl.store.checkpoint import Checkpoint
+from lftl.store.checkpoint import Checkpoint, ClassChanges
 from lftl.store.checkpoint_file import save_checkpoint
 
-__all__ = ["export_model", "import_model", "register_module", "to_module"]
+__all__ = ["export_model", "import_model", "init_model", "register_module", "to_module"]
 log = logging.getLogger(__name__)
 _WRITERS = {
     "state-dict": exporting.write_state_dict,
@@ -75,6 +75,32 @@ def import_model(
     return checkpoint
 
 
+def init_model(
+    classes: Sequence[str] | str | Path,
+    out: str | Path | None = None,
+    *,
+    recipe: RecipeSource = "default",
+    force: bool = False,
+    **settings: object,
+) -> Checkpoint:
+    """A first checkpoint from class names, or a file of them, and a pretrained backbone.
+
+    The model is equally unsure of every class until the first round. The settings `backbone` and
+    `backbone_weights` choose it, and `resize` and `crop` the size of its inputs.
+    """
+    # There is no old domain to rehearse.
+    chosen = load_recipe(load_recipe(recipe).updated({"beta_replay": 0}), settings)
+    check_output(out, force, classes, recipe, chosen.backbone, chosen.backbone_weights)
+    names = read_class_list(Path(classes)) if isinstance(classes, str | Path) else list(classes)
+    if len(names) < 2:
+        raise LftlError("A model needs at least 2 classes.")
+    model = importing.from_backbone(chosen, len(names)).as_model(names)
+    checkpoint = Checkpoint(model, chosen, class_changes=ClassChanges(dict.fromkeys(names, 0)))
+    if out is not None:
+        save_checkpoint(checkpoint, out, overwrite=force)
+    return checkpoint
+
+
 def export_model(
     cur: CheckpointSource, format: str, out: str | Path, *, force: bool = False
 ) -> None:
@@ -83,9 +109,8 @@ def export_model(
         raise LftlError(f"The format is {format!r}, but must be one of {', '.join(_WRITERS)}.")
     checkpoint = open_checkpoint(cur)
     check_output(out, force, checkpoint)
-    model = checkpoint.model
     with atomic_path(Path(out), overwrite=force and format != "shot") as partial:
-        _WRITERS[format](model, partial)
+        _WRITERS[format](checkpoint, partial)
 
 
 def to_module(cur: CheckpointSource) -> nn.Module:

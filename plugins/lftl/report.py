@@ -39,8 +39,11 @@ def write_report(
         predictions, measured = predictions_by_round(outputs), audited_predictions(checkpoint)
         summary = str(status.audit or "Accuracy is unknown: add --audit N to the next lftl score.")
         if data is not None:
-            measured = predictions, Truth(data).of(outputs.ids, classes)
-            right = predictions[:, -1] == measured[1]
+            truth = Truth(data).of(outputs.ids, classes, checkpoint.aliases)
+            if not (known := truth >= 0).any():
+                raise LftlError(f"No image in {data} belongs to one of the model's classes.")
+            measured = predictions[known], truth[known]
+            right = predictions[known, -1] == truth[known]
             summary = f"{right.mean():.1%} of the pool is right, by the labels in {data}."
         queried = training_labels(checkpoint.labels, pool_of(outputs))[0]
         confusion = measured and plots.confusion_matrix(measured[1], measured[0][:, -1], classes)

@@ -5,6 +5,7 @@ further keyword arguments change single settings of it. `describe` gives the gui
 each class, as a CSV file or {class: phrase}; `adapt` keeps it for later rounds.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,11 +20,12 @@ from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.depth import with_white_levels
 from lftl.data.descriptions import DescriptionSource
+from lftl.data.listing import Places, resolved
 from lftl.data.pool import Pool, file_digests, open_pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.evaluation.audit import audit as audit_of
-from lftl.evaluation.metrics import Evaluation, measure
+from lftl.evaluation.metrics import Evaluation, measure, rejection
 from lftl.loop.adapting import adapt_round
 from lftl.loop.arguments import (
     CheckpointSource,
@@ -34,7 +36,8 @@ from lftl.loop.arguments import (
     open_checkpoint,
     pool_for,
 )
-from lftl.loop.outputs import are_current, outputs_on, prepared_pool
+from lftl.loop.domains import KeepImages
+from lftl.loop.outputs import are_current, outputs_on, pool_of, prepared_pool
 from lftl.loop.scoring import previous_logits, score_logits, score_pool
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import save_checkpoint
@@ -42,9 +45,11 @@ from lftl.store.hdf5 import loaded
 from lftl.store.savepoints import savepoint_folder
 from lftl.utils.arrays import Rows, softmax
 
+log = logging.getLogger(__name__)
+
 
 def train_source(
-    data: str | Path,
+    data: Places,
     out: str | Path | None = None,
     *,
     recipe: RecipeSource = "default",
@@ -89,7 +94,7 @@ def score(
     Args:
         cur: the checkpoint, or a `.npy` file of (N, C) logits.
         prev: the model that CAS contrasts it with, in the same form. Default: its parent.
-        pool: the new images, as a folder or a list. Default: the checkpoint's.
+        pool: the new images, as folders or lists. Default: the checkpoint's.
         budget: how many to pick, as a count or a share such as "5%". Default: the last batch's.
         audit: how many random images to add, whose labels measure accuracy.
         out: where to write the batch for a labeller, if anywhere.
@@ -125,6 +130,7 @@ def adapt(
     out: str | Path | None = None,
     *,
     pool: PoolSource | None = None,
+    keep: Places = (),
     final: bool = False,
     describe: DescriptionSource | None = None,
     recipe: RecipeSource | None = None,
@@ -137,19 +143,21 @@ def adapt(
     Args:
         labels: answer files or folders, or {image ID: class}. Of several, the last wins.
         out: where to save the new checkpoint, if anywhere. `force` replaces an existing file.
-        pool: the new images, as a folder or a list. Default: the checkpoint's.
+        pool: the new images, as folders or lists. Default: the checkpoint's.
+        keep: images of an old domain, labelled or not, on which the model must stay accurate.
         final: also train on the audit, which then no longer measures this model.
     """
     checkpoint = described(open_checkpoint(cur), describe)
     chosen = load_recipe(recipe, settings, checkpoint.recipe)
     sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
-    check_output(out, force, checkpoint, pool, describe, recipe, *sources)
+    check_output(out, force, checkpoint, pool, keep, describe, recipe, *sources)
     images = prepared_pool(checkpoint, pool_for(checkpoint, pool), chosen, to_adapt=True)
 
+    kept = [_images_to_keep(checkpoint, p, images) for p in resolved(keep)]
     source_images = _source_images(checkpoint, chosen, images) if chosen.beta_source else None
     with savepoint_folder(checkpoint.model.id, images.location, chosen) as savepoints:
         adapted = adapt_round(
-            checkpoint, images, sources, chosen, device, savepoints, source_images, final
+            checkpoint, images, sources, chosen, device, savepoints, source_images, final, kept
         )
         return _saved(adapted, out, force)
 
@@ -176,18 +184,21 @@ def evaluate(
         raise LftlError("This checkpoint has no pool yet. Name labelled images with --data.")
     pool, classes = pool_for(checkpoint, data), checkpoint.model.classes
     try:
-        truth = Truth(pool.location)
-        truth.of(pool.ids, classes)  # a wrong folder fails before the pass
+        truth = Truth(pool.places)
+        truth.of(pool.ids, classes, checkpoint.aliases)  # a wrong folder fails before the pass
     except LftlError as error:
         hint = "\nTo measure on a pool without labels, add --audit N to the next lftl score."
         raise LftlError(f"{error}{hint * (data is None)}") from None
     outputs = outputs_on(checkpoint, pool, chosen, device)
-    return measure(
-        predicted=loaded(outputs.logits).argmax(axis=1),
-        truth=truth.of(outputs.ids, classes),
-        queried=np.isin(outputs.digests, checkpoint.labels.digests[checkpoint.labels.trained]),
-        classes=classes,
-    )
+    labels, logits = truth.of(outputs.ids, classes, checkpoint.aliases), loaded(outputs.logits)
+    if not (known := labels >= 0).any():
+        raise LftlError(f"No image in {pool.location} belongs to one of the model's classes.")
+    queried = np.isin(outputs.digests, checkpoint.labels.digests[checkpoint.labels.trained])
+    evaluation = measure(logits.argmax(axis=1)[known], labels[known], queried[known], classes)
+    if known.all():
+        return evaluation
+    confidence = softmax(logits).max(axis=1)
+    return replace(evaluation, rejection=rejection(confidence, known, checkpoint.reject_below))
 
 
 def predict(
@@ -225,7 +236,7 @@ def _score_images(
 
     if pool is None and checkpoint.pool and are_current(checkpoint, recipe):
         batch = batch_from(checkpoint.pool)
-        if not _any_changed(batch.questions, checkpoint.pool.location):
+        if not _any_changed(batch.questions, pool_of(checkpoint.pool)):
             return batch
     images = prepared_pool(checkpoint, pool_for(checkpoint, pool), recipe, to_adapt=True)
     return batch_from(outputs_on(checkpoint, images, recipe, device))
@@ -236,12 +247,27 @@ def _npy(source: CheckpointSource | None) -> Path | None:
     return Path(str(source)) if is_npy else None
 
 
-def _any_changed(questions: Sequence[Question], location: str) -> bool:
+def _any_changed(questions: Sequence[Question], pool: Pool) -> bool:
     """Whether a pick is gone or is another picture now. A pool out of reach is taken as stored."""
-    if not location or not Path(location).exists():
+    if not pool.is_on_disk:
         return False
     files, digests = [q.file for q in questions], [q.ticket.digest for q in questions]
     return not all(map(Path.is_file, files)) or file_digests(files).tolist() != digests
+
+
+def _images_to_keep(checkpoint: Checkpoint, place: Path, pool: Pool) -> KeepImages:
+    images = open_pool(place)
+    # An image in both would bring in a pool label that nobody asked for.
+    images = images.subset(np.flatnonzero(~np.isin(images.digests, pool.digests)))
+    if not len(images):
+        raise LftlError(f"{place} holds only pool images. --keep takes those of an old domain.")
+    try:
+        labels = Truth(place).of(images.ids, checkpoint.model.classes, checkpoint.aliases)
+    except LftlError as error:
+        log.debug("%s", error)
+        log.info("%s is not labelled with the model's classes, so its predictions are kept.", place)
+        return KeepImages(images, None)
+    return KeepImages(images, labels)
 
 
 def _source_images(checkpoint: Checkpoint, recipe: Recipe, pool: Pool) -> tuple[Pool, Rows]:

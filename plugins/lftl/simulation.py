@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from operator import ne
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +17,7 @@ from lftl.config.budget import batch_sizes, label_count
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource
+from lftl.data.listing import Places, resolved
 from lftl.data.pool import Pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
@@ -31,7 +32,7 @@ from lftl.loop.arguments import (
 from lftl.loop.outputs import outputs_on, pool_of, prepared_pool
 from lftl.sampling.registry import find_strategy
 from lftl.store.atomic import atomic_path
-from lftl.store.checkpoint import Checkpoint
+from lftl.store.checkpoint import Checkpoint, label_name
 from lftl.store.checkpoint_file import load_checkpoint
 
 log = logging.getLogger(__name__)
@@ -46,14 +47,15 @@ class RoundResult:
     def as_dict(self) -> dict[str, object]:
         labels = int(self.checkpoint.labels.trained.sum())
         head = {"round": self.checkpoint.round, "labels": labels, "seconds": self.seconds}
-        return head | vars(self.evaluation)
+        return head | asdict(self.evaluation)
 
 
 def simulate(
     cur: CheckpointSource,
-    pool: str | Path | None = None,
+    pool: Places | None = None,
     out: str | Path | None = None,
     *,
+    keep: Places = (),
     describe: DescriptionSource | None = None,
     recipe: RecipeSource | None = None,
     device: str = "auto",
@@ -69,10 +71,9 @@ def simulate(
     check_strategy_was_asked_for(chosen, settings)
     find_strategy(chosen.strategy)
     images = pool_for(checkpoint, pool)
-    truth, classes = Truth(images.location), checkpoint.model.classes
-    answers = {
-        i: classes[c] for i, c in zip(images.ids, truth.of(images.ids, classes), strict=True)
-    }
+    truth, classes = Truth(images.places), checkpoint.model.classes
+    given = truth.of(images.ids, classes, checkpoint.aliases)
+    answers = {i: label_name(c, classes) for i, c in zip(images.ids, given, strict=True)}
     images = prepared_pool(checkpoint, images, chosen, to_adapt=True)
     _batch_sizes(checkpoint, images, chosen)  # a bad budget fails before the first pass
     images = pool_of(outputs_on(checkpoint, images, chosen, device))
@@ -86,7 +87,7 @@ def simulate(
         started = time.perf_counter()
         path = Path(out) / f"ckpt_r{checkpoint.round + 1}" if out else None
         if path and path.exists():
-            checkpoint = _finished_round(path, checkpoint, images, answers, chosen)
+            checkpoint = _finished_round(path, checkpoint, images, answers, chosen, keep)
             yield result(checkpoint.history[-1].seconds)
             continue
         batch = rounds.score(
@@ -99,7 +100,7 @@ def simulate(
         )
         labels = {image: answers[image] for image in batch.images}
         checkpoint = rounds.adapt(
-            checkpoint, labels, path, pool=images, recipe=chosen, device=device
+            checkpoint, labels, path, pool=images, keep=keep, recipe=chosen, device=device
         )
         yield result()
 
@@ -138,7 +139,12 @@ def _batch_sizes(checkpoint: Checkpoint, pool: Pool, recipe: Recipe) -> list[int
 
 
 def _finished_round(
-    path: Path, parent: Checkpoint, pool: Pool, answers: Mapping[str, str], recipe: Recipe
+    path: Path,
+    parent: Checkpoint,
+    pool: Pool,
+    answers: Mapping[str, str],
+    recipe: Recipe,
+    keep: Places,
 ) -> Checkpoint:
     found = load_checkpoint(path)
     differences = [key for key, value in vars(recipe).items() if vars(found.recipe)[key] != value]
@@ -146,10 +152,18 @@ def _finished_round(
         differences.append("pool")
     if found.descriptions != parent.descriptions:
         differences.append("--describe")
+    old, new = ({p for d in c.domains for p in d.places} for c in (parent, found))
+    if (
+        new - old - set(parent.pool.places if parent.pool else ())
+        != {*map(str, resolved(keep))} - old
+    ):
+        differences.append("--keep")
     rows = locate(found.labels.ids, found.labels.digests, pool)
     given = zip(rows, found.labels.classes, found.labels.rounds == found.round, strict=True)
     names = found.model.classes
-    if any(new and row >= 0 and answers[pool.ids[row]] != names[c] for row, c, new in given):
+    if any(
+        new and row >= 0 and answers[pool.ids[row]] != label_name(c, names) for row, c, new in given
+    ):
         differences.append("set of labels")
     forms = (
         (m.architecture, m.preprocessing, list(m.classes)) for m in (found.model, parent.model)

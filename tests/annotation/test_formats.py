@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 from lftl import LftlError, rounds
 from lftl.annotation.formats.registry import read_replies, write_batch
-from lftl.annotation.questions import SKIP, Batch, Ticket
+from lftl.annotation.questions import Batch, Ticket
 from lftl.cache import clear_cache
+from lftl.store.checkpoint import OTHER, SKIP
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 
 NO_IMAGES = Batch([], [], [])
@@ -23,14 +24,14 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def batch_in(form, checkpoint, out):
-    """Three picks and one audit image: the first is left open and the second skipped."""
+    """Four picks and an audit image. The first three are open, skipped and of no class."""
     rows = rows_of(
         ok(
             "score",
             "--cur",
             checkpoint,
             "--budget",
-            3,
+            4,
             "--audit",
             1,
             "--format",
@@ -40,7 +41,7 @@ def batch_in(form, checkpoint, out):
         )
     )
     images = [row["image"] for row in rows]
-    return images, ["", "(skip)", *(image.split("/")[0] for image in images[2:])]
+    return images, ["", SKIP, OTHER, *(image.split("/")[0] for image in images[3:])]
 
 
 def check(r1, answers, images, labels):
@@ -49,8 +50,8 @@ def check(r1, answers, images, labels):
         zip(images[1:], labels[1:], strict=True)
     )
     assert adapted.labels.audit.tolist().count(True) == 1
-    assert set(adapted.anchors.ids) & set(images) == {images[2]}
-    assert set(rounds.score(adapted, budget=51).images) & set(images) == {images[0]}
+    assert set(adapted.anchors.ids) & set(images) == {images[3]}
+    assert set(rounds.score(adapted, budget=50).images) & set(images) == {images[0]}
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -96,7 +97,7 @@ def test_cvat(r1, tmp_path, export):
 def test_label_studio(r1, tmp_path):
     images, labels = batch_in("label-studio", r1, folder := tmp_path / "batch")
     choices = ElementTree.parse(folder / "config.xml").iter("Choice")
-    assert [choice.get("value") for choice in choices] == [*CLASSES, "(skip)"]
+    assert [choice.get("value") for choice in choices] == [*CLASSES, OTHER, SKIP]
     tasks = json.loads((folder / "tasks.json").read_text())
     for task, label in zip(tasks, labels, strict=True):
         result = [{"value": {"choices": [label]}}]
@@ -165,7 +166,7 @@ def test_awkward_class_names_stay_text(r1, tmp_path):
         replace(checkpoint, model=replace(checkpoint.model, classes=names)), odd := tmp_path / "odd"
     )
     for form in ("html", "folder", "label-studio"):
-        ok("score", "--cur", odd, "--budget", 4, "--format", form, "--out", tmp_path / form)
+        ok("score", "--cur", odd, "--budget", 5, "--format", form, "--out", tmp_path / form)
     ok("report", "--cur", odd, "--out", tmp_path / "report")
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "folder",
@@ -229,9 +230,9 @@ def test_any_class_gets_a_folder_and_a_choice_that_read_back(tmp_path_factory, c
         write_batch(form, out / form, NO_IMAGES, classes, force=False)
     for folder in (out / "folder").iterdir():
         (folder / "a.jpg").touch()
-    assert {reply.label for reply in read_replies(out / "folder")} == {*classes, SKIP}
+    assert {reply.label for reply in read_replies(out / "folder")} == {*classes, OTHER, SKIP}
     choices = ElementTree.parse(out / "label-studio" / "config.xml").iter("Choice")
-    assert [choice.get("value") for choice in choices] == [*classes, SKIP]
+    assert [choice.get("value") for choice in choices] == [*classes, OTHER, SKIP]
 
 
 def test_a_class_that_xml_cannot_hold(tmp_path):

@@ -25,7 +25,7 @@ def page():
 
 
 def test_a_colleague_labels_by_keyboard(page, r1, tmp_path):
-    batch, problems = rounds.score(r1, budget=5, audit=1), []
+    batch, problems = rounds.score(r1, budget=6, audit=1), []
     write_batch("html", tmp_path / "batch.html", batch, CLASSES, force=False)
     page.on("pageerror", lambda error: problems.append(error))
     page.on(
@@ -39,9 +39,10 @@ def test_a_colleague_labels_by_keyboard(page, r1, tmp_path):
     expect(page.locator("#count")).to_have_text("5 done")
     page.keyboard.press("Control+z")
     page.reload()
-    expect(page.locator("#place")).to_have_text("Picture 5 of 6")
+    expect(page.locator("#place")).to_have_text("Picture 5 of 7")
     expect(page.locator("#count")).to_have_text("4 done")
     page.keyboard.press("ArrowRight")
+    page.keyboard.press("Delete")
     page.keyboard.type("thing 99")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
@@ -57,6 +58,7 @@ def test_a_colleague_labels_by_keyboard(page, r1, tmp_path):
         "Sea_Lion",
         "(skip)",
         "",
+        "(other)",
         "thing 990",
     ]
     assert [(r.image, r.ticket) for r in replies] == [(q.image, q.ticket) for q in batch.questions]

@@ -17,6 +17,7 @@ from lftl.loop.outputs import outputs_on
 from lftl.store.atomic import atomic_path
 from lftl.store.cache import RowCache
 from lftl.store.cache_folder import cached_files
+from lftl.store.checkpoint import NO_CLASS
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 from lftl.store.hdf5 import loaded, write_json
 from lftl.store.migrations import migrated_settings
@@ -218,7 +219,9 @@ def test_format_1_opens_whole_and_goes_on_with_todays_default():
         weights, stored = loaded(checkpoint.model.weights), json.loads(file["recipe"][0])
         assert all(np.array_equal(weights[name], file["weights"][name]) for name in file["weights"])
         assert np.array_equal(checkpoint.anchors.features, file["anchors/features"])
-        assert np.array_equal(checkpoint.labels.classes, file["labels/classes"])
+        given = file["labels/classes"][()].tolist()
+        assert -1 in given  # a skip, which meant that no class fits
+        assert checkpoint.labels.classes.tolist() == [NO_CLASS if c < 0 else c for c in given]
         fresh = outputs_on(replace(checkpoint, pool=None), open_pool(pool), Recipe(), "cpu")
         assert np.allclose(fresh.logits, file["pool/logits"], atol=0.1)
     own = ("backbone", "backbone_weights", "bottleneck", "resize", "crop", "guide", "guide_size")

@@ -1,6 +1,7 @@
 """How deep the default trains, and what it keeps."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -53,7 +54,8 @@ def deep(r0, pool, labels):
 
 def head_data(sizes):
     points, classes = clusters(sizes)
-    return HeadData(points, np.float32(np.eye(len(sizes))[classes]), np.ones(len(points), "f"))
+    ones = np.ones(len(points), np.float32)
+    return HeadData(points, np.float32(np.eye(len(sizes))[classes]), ones, ones)
 
 
 def test_the_head_is_ridge_logistic_regression():
@@ -73,9 +75,7 @@ def test_the_head_changes_only_if_held_out_images_gain():
     assert check.shortfall(logits_of(mended, data.features[check.rows])) == 0
     noise = np.random.default_rng(0).permutation(data.targets)
     check = Validation.of_head(np.arange(90, dtype=np.uint64), noise, Recipe())
-    assert (
-        fit_head(HeadData(data.features, noise, data.weights), right, check, Recipe())[0] is right
-    )
+    assert fit_head(replace(data, targets=noise), right, check, Recipe())[0] is right
 
 
 def test_without_a_shift_the_model_is_left_alone(r0, source_images):

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from lftl.annotation.formats.registry import is_table, read_replies
 from lftl.annotation.identities import KnownImages, UnclearImage
-from lftl.annotation.questions import SKIP, Reply, Ticket
-from lftl.data.names import Names, rounding_doubts
+from lftl.annotation.questions import Reply, Ticket
+from lftl.data.names import ClassNames, rounding_doubts
 from lftl.errors import LftlError, raise_first, some_of
-from lftl.store.checkpoint import SKIPPED
+from lftl.store.checkpoint import OTHER, SKIP, SKIPPED
 
 LabelSource = str | Path | Mapping[str, str]
+SKIPS = dict.fromkeys((SKIP, SKIP.strip("()")), SKIPPED)
+NEW_CLASS_HINT = (
+    f"\nTo add a class, run lftl classes --add NAME. If no class fits, the answer is {OTHER}."
+)
 log = logging.getLogger(__name__)
 
 
@@ -21,7 +25,7 @@ class Answer(NamedTuple):
     image: str
     digest: int  # of the picture that was shown, which may no longer be the file's
     audit: bool
-    label: int  # a class, or SKIPPED
+    label: int  # a class, SKIPPED or NO_CLASS
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,19 @@ class Answers:
 
 
 def read_answers(
-    sources: Sequence[LabelSource], images: KnownImages, classes: Sequence[str]
+    sources: Sequence[LabelSource],
+    images: KnownImages,
+    classes: Sequence[str],
+    aliases: Mapping[str, int] | None = None,
 ) -> Answers:
-    """Read files, folders, or mappings from image ID to class name."""
-    reader = _Reader(images, classes)
+    """Read files, folders, or mappings from image ID to a class's name or one of the `aliases`."""
+    reader = _Reader(images, ClassNames(classes, SKIPS | dict(aliases or {})))
     for source in sources:
-        raise_first(f"{_title(source)} cannot be used, and nothing was trained", reader.add(source))
+        heading = f"{_title(source)} cannot be used, and nothing was trained"
+        try:
+            raise_first(heading, reader.add(source))
+        except LftlError as error:
+            raise LftlError(f"{error}{NEW_CLASS_HINT * reader.met_unknown_class}") from None
     files = [str(source) for source in sources if not isinstance(source, Mapping)]
     if files and not reader.answers.given:
         raise LftlError(
@@ -60,16 +71,16 @@ def _replies(source: LabelSource) -> Iterable[Reply]:
 
 
 class _Reader:
-    def __init__(self, images: KnownImages, classes: Sequence[str]) -> None:
-        self._images, self._classes = images, Names("class", classes)
+    def __init__(self, images: KnownImages, classes: ClassNames) -> None:
+        self._images, self._classes = images, classes
         self._labelled: dict[int, tuple[int, Reply, LabelSource]] = {}  # the latest, by digest
-        self.answers = Answers([], set())
+        self.answers, self.met_unknown_class = Answers([], set()), False
 
     def add(self, source: LabelSource) -> Iterator[str]:
         """Add one source's replies to `answers`, yielding each problem as it is met."""
         spellings, by_name = set(), {}
         for reply in _replies(source):
-            label = self._label(reply.label) if reply.label else None
+            label = self._classes.find(reply.label) if reply.label else None
             try:
                 image, ticket = self._images.identify(reply, label)
             except UnclearImage as error:
@@ -83,6 +94,7 @@ class _Reader:
                     spellings.add(reply.label)
                     by_name.update({} if reply.ticket else {image: ticket.digest})
             if reply.label and label is None:
+                self.met_unknown_class = True
                 yield f"{reply.place}: {self._classes.complaint(reply.label)}"
         self._warn_of_other_pictures(by_name, source)
         if not isinstance(source, Mapping) and is_table(Path(source)):
@@ -131,7 +143,3 @@ class _Reader:
                 some_of(newer, 3),
                 source,
             )
-
-    def _label(self, typed: str) -> int | None:
-        index = self._classes.find(typed)
-        return SKIPPED if index is None and typed.casefold() in (SKIP, "skip") else index

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from lftl.annotation.answers import Answer
 from lftl.data.pool import Pool
 from lftl.errors import some_of
-from lftl.store.checkpoint import SKIPPED, AnswerLog, Labels
+from lftl.store.checkpoint import SKIPPED, AnswerLog, Labels, label_name
 from lftl.utils.arrays import Digests, Mask, Rows, find
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def with_answers(
 ) -> Labels:
     """The ledger with one entry for each picture, after these answers in their order.
 
-    A later class corrects an earlier one, but a skip never does. A picture keeps its first role.
+    A later answer corrects an earlier one, but a skip never does. A picture keeps its first role.
     """
     columns = (labels.classes, labels.rounds, labels.audit, labels.exposed, labels.released)
     entries = [*map(_Entry, labels.ids, labels.digests.tolist(), *(c.tolist() for c in columns))]
@@ -77,12 +78,11 @@ def with_answers(
     for entry in entries:
         kept = merged.setdefault(entry.digest, entry)
         if entry.label not in (kept.label, SKIPPED):
-            was = "skipped" if kept.label == SKIPPED else classes[kept.label]
-            log.info("Corrected %s from %s to %s.", entry.image, was, classes[entry.label])
+            was, now = (label_name(label, classes) for label in (kept.label, entry.label))
+            log.info("Corrected %s from %s to %s.", entry.image, was, now)
             merged[entry.digest] = kept._replace(label=entry.label)
     digests, names = np.array(list(merged), np.uint64), [e.image for e in merged.values()]
     rows = locate(names, digests, pool).tolist()
-    _warn_of_absent([name for name, row in zip(names, rows, strict=True) if row < 0])
     table = np.array([entry[2:] for entry in merged.values()], np.intp).reshape(-1, 5).T
     return Labels(
         ids=[pool.ids[row] if row >= 0 else name for name, row in zip(names, rows, strict=True)],
@@ -110,8 +110,8 @@ def logged(earlier: AnswerLog, answers: Sequence[Answer]) -> AnswerLog:
     )
 
 
-def _warn_of_absent(names: Sequence[str]) -> None:
-    if names:
+def warn_of_absent(labels: Labels, present: Digests) -> None:
+    if names := [*compress(labels.ids, ~np.isin(labels.digests, present))]:
         log.warning(
             "%d answered images have changed or left the pool (%s). Their labels are kept, "
             "and count again if the pictures come back.",

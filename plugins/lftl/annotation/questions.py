@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from lftl.utils.white_levels import WhiteLevels
 
-SKIP = "(skip)"
 TICKET_LENGTH = 17
 _TICKET = re.compile(r"(?<![0-9a-z])([qa])([0-9a-f]{16})(?![0-9a-z])")
 

@@ -57,6 +57,9 @@ _CONDITIONS = [
         "while beta_replay is 0",
     ),
     _Condition(
+        ["keep_batch_size", "keep_feature_weight"], lambda r: r.beta_keep, "while beta_keep is 0"
+    ),
+    _Condition(
         names_in(settings.ShotPlusPlusSettings),
         lambda r: r.objective_name == "shot-plus-plus",
         "unless the objective is shot-plus-plus",

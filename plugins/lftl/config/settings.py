@@ -123,6 +123,19 @@ class TeacherSettings:
 
 
 @dataclass(frozen=True)
+class OpenSetSettings:
+    """Pictures of no class."""
+
+    prior_known: float = between(0.5, 0)
+    prior_strangeness: float = between(0.5, 0)
+    other_temperature: float = between(0.2, 1e-3)
+    other_vote_scale: float = between(1.0, 0)
+    typical_images: int = between(5, 0)
+    new_class_images: int = between(10, 2)
+    new_class_cohesion: float = between(0.75, 0)
+
+
+@dataclass(frozen=True)
 class StudentSettings:
     """The student."""
 
@@ -189,6 +202,17 @@ class TrainingSettings:
 
 
 @dataclass(frozen=True)
+class KeepSettings:
+    """Earlier domains."""
+
+    beta_keep: float = between(0.5, 0)
+    keep_batch_size: int = between(4, 1, 4096)
+    keep_feature_weight: float = between(2.0, 0)
+    keep_folds: int = between(5, 2, 100)
+    domain_images: int = between(400, 1, 100_000)
+
+
+@dataclass(frozen=True)
 class ShotPlusPlusSettings:
     """SHOT++."""
 
@@ -219,8 +243,10 @@ def names_in(group: type) -> list[str]:
 class Recipe(
     Sfda2Settings,
     ShotPlusPlusSettings,
+    KeepSettings,
     TrainingSettings,
     StudentSettings,
+    OpenSetSettings,
     TeacherSettings,
     EmbeddingSettings,
     GuideSettings,

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,7 @@ _LINE = re.compile(rf'"?(?P<path>.*\.(?:{_SUFFIX}))"?(?:[\s,;|]+(?P<label>.*))?'
 _ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
 _VIDEO = re.compile(r"\.(?:mp4|m4v|mov|avi|mkv|webm|wmv|mpe?g|mts)$", re.IGNORECASE)
 _PADDING = ",;| \t"
+Places = str | Path | Sequence[str | Path]  # folders, lists or single images
 log = logging.getLogger(__name__)
 
 
@@ -50,6 +51,25 @@ def list_images(location: Path) -> Listing:
     if not listing.entries:
         raise LftlError(f"{location} holds no images ({_READABLE.replace(' ', ', ')}).")
     return listing
+
+
+def resolved(places: Places) -> list[Path]:
+    several = [places] if isinstance(places, str | Path) else places
+    return list(dict.fromkeys(Path(place).expanduser().resolve() for place in several))
+
+
+def joined(listings: Sequence[Listing]) -> Listing:
+    """One listing, whose root is the deepest folder that holds them all."""
+    if not listings:
+        raise LftlError("No images are named. Give a folder of images or a list of them.")
+    if len(listings) == 1:
+        return listings[0]
+    root, entries = Path(os.path.commonpath([part.root for part in listings])), {}
+    for part in listings:
+        prefix = _prefix(str(part.root), root)
+        entries.update({prefix + name: label for name, label in part.entries.items()})
+    check_limit("The pool", len(entries), MAX_ROWS, "images")
+    return Listing(root, entries)
 
 
 def is_image_name(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +70,19 @@ class Names:
         for name in filter(_DECIMAL.fullmatch, self._exact):
             numbers.setdefault(Decimal(name), []).append(name)
         return numbers
+
+
+class ClassNames(Names):
+    """Also finds the labels that `aliases` gives for names that no class has."""
+
+    def __init__(self, classes: Iterable[str], aliases: Mapping[str, int] | None = None) -> None:
+        super().__init__("class", classes)
+        self._aliases, self._labels = Names("class", aliases or ()), [*(aliases or {}).values()]
+
+    def find(self, typed: str) -> int | None:
+        if (index := super().find(typed)) is not None or self._matches(typed):
+            return index
+        return None if (alias := self._aliases.find(typed)) is None else self._labels[alias]
 
 
 class ImageNames(Names):

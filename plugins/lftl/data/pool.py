@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from lftl.data.listing import list_images
-from lftl.errors import LftlError
+from lftl.data.listing import Places, joined, list_images, resolved
+from lftl.errors import LftlError, some_of
 from lftl.store.cache import RowCache
 from lftl.utils import progress
 from lftl.utils.arrays import Array, Digests, Rows, blocks, digest
@@ -27,12 +27,21 @@ log = logging.getLogger(__name__)
 class Pool:
     """Rows are ordered by content, so that no file or folder name can sway a result."""
 
-    location: str  # the folder or list that it was read from; empty if there is none
+    places: Sequence[str]  # the folders or lists that it was read from, if any
     root: Path
     ids: Sequence[str]
     digests: Digests
     arrays: Mapping[str, Array] = field(default_factory=dict)  # images that are not files
     white: WhiteLevels | None = None  # None until `with_white_levels` has looked
+
+    @property
+    def location(self) -> str:
+        """The places in words."""
+        return some_of(self.places)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return bool(self.places) and all(Path(place).exists() for place in self.places)
 
     @property
     def decoding(self) -> tuple[float, ...]:
@@ -56,10 +65,10 @@ class Pool:
         return self.subset(by_name[np.argsort(self.digests[by_name], kind="stable")])
 
 
-def open_pool(location: str | Path) -> Pool:
-    """The images of a folder, at any depth, or of a list. Labels in either are dropped here."""
-    location = Path(location).expanduser().resolve()
-    listing = list_images(location)
+def open_pool(places: Places) -> Pool:
+    """The images of folders, at any depth, or of lists. Labels in either are dropped here."""
+    paths = resolved(places)
+    listing, names = joined([list_images(path) for path in paths]), [str(path) for path in paths]
     stamps, missing = {}, {}
     for name in listing.entries:
         try:
@@ -68,13 +77,13 @@ def open_pool(location: str | Path) -> Pool:
             missing[name] = str(error.strerror or error)
     report_unreadable(missing)
     if not stamps:
-        raise LftlError(f"No image in {location} can be read.")
+        raise LftlError(f"No image in {some_of(names)} can be read.")
     ids = list(stamps)
     digests = RowCache("digests", str(listing.root)).fetch(
         np.array(list(stamps.values()), np.uint64),
         lambda rows: file_digests([f"{listing.root}/{ids[row]}" for row in rows.tolist()]),
     )
-    return Pool(str(location), listing.root, ids, digests).ordered()
+    return Pool(names, listing.root, ids, digests).ordered()
 
 
 def file_digests(paths: Sequence[str | Path]) -> Digests:

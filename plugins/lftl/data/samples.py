@@ -12,7 +12,7 @@ from lftl.errors import LftlError
 from lftl.utils.arrays import Array, Rows, digest
 
 _ARRAY = "array:"
-EMPTY_POOL = Pool("", Path(), [], np.empty(0, np.uint64))
+EMPTY_POOL = Pool((), Path(), [], np.empty(0, np.uint64))
 
 
 def including(pool: Pool, samples: Any) -> tuple[Pool, Rows]:
@@ -53,7 +53,7 @@ def _identify(text: str, pool: Pool, known: set[str]) -> tuple[str, Path]:
     if not path.is_file():
         raise LftlError(f"{text} is neither a file nor the ID of an image in the pool.")
     for full in (path.absolute(), path.parent.resolve() / path.name):
-        if pool.location and full.is_relative_to(pool.root) and ".." not in full.parts:
+        if pool.places and full.is_relative_to(pool.root) and ".." not in full.parts:
             return full.relative_to(pool.root).as_posix(), full
     return str(full), full
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from lftl.data.class_lists import check_classes
-from lftl.data.listing import list_images
-from lftl.data.names import Names, rounding_doubts
+from lftl.data.listing import Listing, Places, joined, list_images, resolved
+from lftl.data.names import ClassNames, rounding_doubts
 from lftl.errors import LftlError, raise_first, some_of
 from lftl.utils.arrays import Rows
 
@@ -22,13 +22,13 @@ _SPLIT = re.compile(
 
 
 class Truth:
-    """The class of every image at a location."""
+    """The class of every image in some folders or lists."""
 
-    def __init__(self, location: str | Path) -> None:
-        self._location = Path(location).expanduser().resolve()
-        entries, is_list = list_images(self._location).entries, not self._location.is_dir()
-        if not is_list:
-            entries = _class_folders(entries)
+    def __init__(self, places: Places) -> None:
+        paths = resolved(places)
+        self._location = location = some_of([str(path) for path in paths])
+        entries = joined([_labelled(path) for path in paths]).entries
+        is_list = not all(map(Path.is_dir, paths))
         if unlabelled := sorted(name for name, label in entries.items() if label is None):
             raise LftlError(
                 f"{len(unlabelled)} images in {location} have no label ({some_of(unlabelled, 3)}). "
@@ -39,7 +39,7 @@ class Truth:
         if not is_list and all(map(_SPLIT.fullmatch, self._distinct)):
             raise LftlError(
                 f"The folders in {location} ({some_of(self._distinct)}) are parts of a data set, "
-                f"not classes. Give one of them, such as {Path(location, self._distinct[0])}."
+                f"not classes. Give one of them, such as {paths[0] / self._distinct[0]}."
             )
         check_classes(location, self._distinct)
         self._is_list = is_list
@@ -58,16 +58,17 @@ class Truth:
         folders = self._folder_names()
         return [folders.get(label, label) for label in sorted(self._distinct, key=int)]
 
-    def of(self, ids: Sequence[str], classes: Sequence[str]) -> Rows:
-        """Each image's index in `classes`."""
+    def of(
+        self, ids: Sequence[str], classes: Sequence[str], aliases: Mapping[str, int] | None = None
+    ) -> Rows:
+        """Each image's index in `classes`, or the label that `aliases` gives for another name."""
         if gone := [name for name in ids if name not in self._labels]:
             raise LftlError(f"{self._location} no longer holds {some_of(gone, 3)}.")
-        index = self._match(classes)
+        index = self._match(classes, ClassNames(classes, aliases))
         return np.array([index[self._labels[name]] for name in ids], np.intp)
 
-    def _match(self, classes: Sequence[str]) -> Mapping[str, int]:
+    def _match(self, classes: Sequence[str], names: ClassNames) -> Mapping[str, int]:
         """By name where names are known; a list's bare numbers are positions in `classes`."""
-        names = Names("class", classes)
         as_written = {label: label for label in self._distinct}
         if self._is_list:
             raise_first(f"{self._location} is unclear", rounding_doubts(names, self._distinct))
@@ -91,6 +92,11 @@ class Truth:
         pairs = {(label, _parent(name)) for name, label in self._labels.items()}
         folders = {folder for _, folder in pairs if folder}
         return dict(pairs) if len(pairs) == len(folders) == len(self._distinct) else {}
+
+
+def _labelled(place: Path) -> Listing:
+    listing = list_images(place)
+    return Listing(listing.root, _class_folders(listing.entries)) if place.is_dir() else listing
 
 
 def _parent(name: str) -> str:

@@ -9,7 +9,7 @@ from lftl.data.pool import Pool, file_digests
 from lftl.data.thumbnails import data_address, jpeg
 from lftl.evaluation.suspects import suspect_labels
 from lftl.loop.outputs import pool_of
-from lftl.store.checkpoint import SKIPPED, Checkpoint, PoolOutputs
+from lftl.store.checkpoint import Checkpoint, PoolOutputs, label_name
 from lftl.utils.arrays import Rows
 
 _GALLERY = 200  # pictures under one heading
@@ -29,7 +29,7 @@ def answers_by_round(checkpoint: Checkpoint, pool: Pool) -> dict[int, list[dict[
     for index, row in enumerate(locate(labels.ids, labels.digests, pool)):
         gallery, label = picks.setdefault(int(labels.rounds[index]), []), labels.classes[index]
         if len(gallery) < _GALLERY:
-            name = "skipped" if label == SKIPPED else checkpoint.model.classes[label]
+            name = label_name(label, checkpoint.model.classes)
             caption = f"{name} (audit)" if labels.audit[index] else name
             gallery.append(_picture(pool, row, labels.ids[index], caption))
     return picks

@@ -1,22 +1,40 @@
 """Accuracy of predictions against known classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from lftl.utils.arrays import Mask, Rows
+from lftl.utils.arrays import Floats, Mask, Rows
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """How well confidence tells `n` images of no class from the others."""
+
+    n: int
+    auroc: float
+    other_rejected: float | None  # the share of them under the checkpoint's threshold
+    known_rejected: float | None
+
+    def __str__(self) -> str:
+        text = f"Confidence finds the {self.n} images of no class with AUROC {self.auroc:.3f}."
+        if self.other_rejected is None:
+            return text
+        shares = f"{self.other_rejected:.0%} of them, and {self.known_rejected:.0%} of the others"
+        return f"{text} The threshold rejects {shares}."
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Accuracies from 0 to 1. Classes without an image are left out."""
+    """Accuracies from 0 to 1. Classes without an image, and images of no class, are left out."""
 
     accuracy: float
     mean_class_accuracy: float
     accuracy_unqueried: float | None
     per_class: dict[str, float]
     n: int
+    rejection: Rejection | None = field(default=None, kw_only=True)
 
 
 def measure(predicted: Rows, truth: Rows, queried: Mask, classes: Sequence[str]) -> Evaluation:
@@ -30,3 +48,14 @@ def measure(predicted: Rows, truth: Rows, queried: Mask, classes: Sequence[str])
         per_class=per_class,
         n=len(truth),
     )
+
+
+def rejection(confidence: Floats, known: Mask, threshold: float | None) -> Rejection:
+    of_other, of_known = np.sort(confidence[~known]), confidence[known]
+    below = [np.searchsorted(of_other, of_known, side).mean() for side in ("left", "right")]
+    other_rejected, known_rejected = (
+        None if threshold is None else float(np.mean(part < threshold))
+        for part in (of_other, of_known)
+    )
+    auroc = float(np.mean(below) / len(of_other))  # a tie counts half
+    return Rejection(len(of_other), auroc, other_rejected, known_rejected)

@@ -14,20 +14,23 @@ from lftl.annotation.ledger import (
     locate,
     logged,
     training_labels,
+    warn_of_absent,
     with_answers,
     with_audit_released,
 )
 from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
+from lftl.loop.domains import EarlierDomain, KeepImages, domains_for
 from lftl.loop.holdout import hold_out
 from lftl.loop.outputs import outputs_on, pool_of, predictions_by_round, without_unreadable
-from lftl.loop.teacher_inputs import pseudo_labels, with_opinions
-from lftl.store.checkpoint import Anchors, Checkpoint, Model, PoolOutputs, Round
+from lftl.loop.teacher_inputs import no_class_probabilities, pseudo_labels, with_opinions
+from lftl.store.checkpoint import SKIPPED, Anchors, Checkpoint, Labels, Model, PoolOutputs, Round
 from lftl.store.hdf5 import loaded
 from lftl.training.objectives.registry import check_objective
 from lftl.training.round_data import AdaptationState, Guidance, RoundData
-from lftl.utils.arrays import Floats, Rows
+from lftl.training.targets import Targets
+from lftl.utils.arrays import Floats, Mask, Rows
 
 
 def adapt_round(
@@ -39,12 +42,14 @@ def adapt_round(
     savepoints: Path,
     source_images: tuple[Pool, Rows] | None = None,
     final: bool = False,
+    keep: Sequence[KeepImages] = (),
 ) -> Checkpoint:
     """The child of `parent`, with the answers in `sources`. Training saves to `savepoints`."""
     started, number = time.perf_counter(), parent.round + 1
     check_objective(recipe)
     pool = without_unreadable(parent, pool, recipe, device)
-    answers = read_answers(sources, KnownImages.of(parent, pool), parent.model.classes)
+    known = KnownImages.of(parent, pool)
+    answers = read_answers(sources, known, parent.model.classes, parent.aliases)
     labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)
     if final:
         labels = with_audit_released(labels, number)
@@ -52,15 +57,26 @@ def adapt_round(
     if not len(rows) and not recipe.learns_without_labels:
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
 
+    domains = domains_for(parent, pool, keep, recipe, device)
+    earlier = [EarlierDomain(domain, pool, recipe) for domain in domains]
+    warn_of_absent(labels, np.concatenate([pool.digests, *(d.answered_digests for d in domains)]))
+
     before, teacher, guidance = outputs_on(parent, pool, recipe, device), None, None
     if recipe.has_teacher:
         before = with_opinions(parent, before, recipe, device)
-        teacher = pseudo_labels(before, labels, recipe)
-        guidance = _guidance(parent, before, teacher.probabilities)
+        teacher = pseudo_labels(parent, before, labels, recipe)
+        before = replace(before, consensus=teacher.probabilities, other=teacher.other)
+        guidance = _guidance(parent, before, Targets.of(teacher.probabilities, teacher.other))
+    else:
+        other = no_class_probabilities(parent, before, labels, recipe, device)
+        before = replace(before, other=other)
 
     held_out, labels = hold_out(parent, before, labels, recipe, device)
     if held_out.all():
         raise LftlError("Every image is in the audit, so none is left to train on. Add --final.")
+    left_out = held_out | _without_class(before, labels, recipe)
+    if left_out.all():
+        raise LftlError("No image is left that may belong to a class. Label some that do.")
 
     # After the quick checks, because it loads torch.
     from lftl.training.adaptation import adapt_model
@@ -71,7 +87,10 @@ def adapt_round(
         bank=_bank(parent, pool, rows),
         deep=parent.deep,
     )
-    data = RoundData(number, pool, rows, classes, guidance, source_images, np.flatnonzero(held_out))
+    kept = [images for domain in earlier for images in domain.replayed()]
+    data = RoundData(
+        number, pool, rows, classes, guidance, source_images, np.flatnonzero(left_out), kept
+    )
     model, end = ranks.everywhere(
         adapt_model, parent.model, start, data, recipe, device, savepoints
     )
@@ -88,24 +107,38 @@ def adapt_round(
         shortfall=end.shortfall,
         fell_back=end.fell_back,
         trust=teacher.trust if teacher else {},
+        # A model that has learnt to be unsure on an earlier pool still rehearses that.
+        reject_below=end.reject_below or (parent.reject_below if kept else None),
+        domains=tuple(domain.check(model, device) for domain in earlier),
     )
-    after = PoolOutputs(**vars(pool_of(before)), features=end.features, logits=end.logits)
-    if teacher:
-        after = _with_teacher(before, end, teacher.probabilities)
-    return Checkpoint(
+    after = PoolOutputs(
+        **vars(pool_of(before)), features=end.features, logits=end.logits, other=before.other
+    )
+    if guidance:
+        after = _with_teacher(before, end, guidance.targets)
+    return replace(
+        parent,
         model=model,
         recipe=recipe,
         pool=replace(after, parent_logits=start.logits, past_predictions=past, held_out=held_out),
         labels=labels,
         anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], end.bank),
         history=[*parent.history, entry],
-        descriptions=parent.descriptions,
+        domains=domains,
         answers=logged(parent.answers, answers.given),
         base_classifier=_next_base(guidance, model, end),
     )
 
 
-def _guidance(parent: Checkpoint, outputs: PoolOutputs, targets: Floats) -> Guidance:
+def _without_class(outputs: PoolOutputs, labels: Labels, recipe: Recipe) -> Mask:
+    """(N,) the skipped images and, if no teacher gives them targets, those of no class."""
+    skipped = np.isin(outputs.digests, labels.digests[labels.classes == SKIPPED])
+    if recipe.has_teacher or outputs.other is None:
+        return skipped
+    return skipped | (loaded(outputs.other) > 0.5)
+
+
+def _guidance(parent: Checkpoint, outputs: PoolOutputs, targets: Targets) -> Guidance:
     """What the parent learnt on another pool is not the teacher's to undo, so that starts anew."""
     assert outputs.source_logits is not None
     source = loaded(outputs.source_logits)
@@ -123,7 +156,7 @@ def _next_base(guidance: Guidance | None, model: Model, end: AdaptationState) ->
     return guidance.base_classifier if end.embedding is None else loaded(model.classifier)
 
 
-def _with_teacher(before: PoolOutputs, end: AdaptationState, targets: Floats) -> PoolOutputs:
+def _with_teacher(before: PoolOutputs, end: AdaptationState, targets: Targets) -> PoolOutputs:
     """The new model's outputs, with what the next round's teacher and picks need."""
     return replace(
         before,
@@ -131,8 +164,7 @@ def _with_teacher(before: PoolOutputs, end: AdaptationState, targets: Floats) ->
         logits=end.logits,
         held_out_logits=end.held_out_logits,
         embedding=before.embedding if end.embedding is None else end.embedding,
-        taught=targets.argmax(axis=1) if end.steps else before.taught,
-        consensus=targets,
+        taught=targets.decisions() if end.steps else before.taught,
     )
 
 

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource, read_descriptions
-from lftl.data.listing import is_image_name
+from lftl.data.listing import Places, is_image_name
 from lftl.data.pool import Pool, open_pool
 from lftl.errors import LftlError
+from lftl.loop.outputs import pool_of
 from lftl.store.atomic import check_free
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import Stored
 
 CheckpointSource = str | Path | Checkpoint
-PoolSource = str | Path | Pool
+PoolSource = Places | Pool
 
 
 def open_checkpoint(source: CheckpointSource) -> Checkpoint:
@@ -31,8 +32,7 @@ def described(checkpoint: Checkpoint, describe: DescriptionSource | None) -> Che
     phrases = read_descriptions(describe, checkpoint.model.classes)
     if phrases == checkpoint.descriptions:
         return checkpoint
-    # What the guide and the teacher made of the old phrases is out of date.
-    pool = checkpoint.pool and replace(checkpoint.pool, guide=None, consensus=None)
+    pool = checkpoint.pool and checkpoint.pool.without_names()
     return replace(checkpoint, pool=pool, descriptions=phrases)
 
 
@@ -40,13 +40,13 @@ def pool_for(checkpoint: Checkpoint, pool: PoolSource | None) -> Pool:
     """The given pool, or else the checkpoint's own as it is on disk now."""
     if pool is not None:
         return pool if isinstance(pool, Pool) else open_pool(pool)
-    if not checkpoint.pool or not checkpoint.pool.location:
+    if not checkpoint.pool or not checkpoint.pool.places:
         raise LftlError("This checkpoint has no pool yet. Name the new images with --pool.")
-    if not Path(checkpoint.pool.location).exists():
+    if not (stored := pool_of(checkpoint.pool)).is_on_disk:
         raise LftlError(
-            f"The pool is no longer at {checkpoint.pool.location}. Say where it is now with --pool."
+            f"The pool is no longer at {stored.location}. Say where it is now with --pool."
         )
-    return open_pool(checkpoint.pool.location)
+    return open_pool(stored.places)
 
 
 def check_strategy_was_asked_for(recipe: Recipe, settings: Mapping[str, object]) -> None:
@@ -61,7 +61,7 @@ def check_strategy_was_asked_for(recipe: Recipe, settings: Mapping[str, object])
 def check_output(out: str | Path | None, force: bool, *inputs: object) -> None:
     """Refuse an output that is taken, or that would destroy one of the `inputs`, before the work.
 
-    Inputs are paths, checkpoints or pools. Other values are passed over.
+    Inputs are paths, checkpoints, pools or lists of them. Other values are passed over.
     """
     if out is None:
         return
@@ -78,7 +78,9 @@ def _paths(inputs: Iterable[object]) -> Iterator[Path]:
         if isinstance(source, Checkpoint):
             weights = source.model.weights
             yield from _paths([isinstance(weights, Stored) and weights.path, source.pool])
-        elif isinstance(source, Pool | PoolOutputs) and source.location:
-            yield from (Path(source.location), source.root)
+        elif isinstance(source, Pool | PoolOutputs) and source.places:
+            yield from (*map(Path, source.places), source.root)
+        elif isinstance(source, list | tuple):
+            yield from _paths(source)
         elif isinstance(source, str | Path) and source:
             yield Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for `~name`)

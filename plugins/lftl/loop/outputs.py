@@ -16,8 +16,6 @@ from lftl.store.hdf5 import loaded
 from lftl.utils.arrays import Floats, Rows, find
 from lftl.utils.white_levels import UNKNOWN
 
-_EARLIER_LOGITS = ("parent_logits", "source_logits", "renormalised_logits", "held_out_logits")
-
 
 def pool_of(outputs: PoolOutputs) -> Pool:
     return Pool(**{column.name: getattr(outputs, column.name) for column in fields(Pool)})
@@ -78,13 +76,15 @@ def _with_earlier_columns(outputs: PoolOutputs, stored: PoolOutputs, at: Rows) -
     # An image that is new has only this model's logits to stand for the earlier ones'.
     carried: dict[str, Any] = {
         column: contrast_rows(logits, loaded(table), at)
-        for column in _EARLIER_LOGITS
+        for column in stored.EARLIER_LOGITS
         if (table := getattr(stored, column)) is not None
     }
     if stored.taught is not None:
         carried["taught"] = np.where(known, loaded(stored.taught)[at], logits.argmax(axis=1))
     if stored.held_out is not None:
         carried["held_out"] = known & loaded(stored.held_out)[at]
+    if stored.other is not None:
+        carried["other"] = known * loaded(stored.other)[at]
     return replace(outputs, **carried)
 
 

@@ -45,7 +45,7 @@ def score_pool(
             count = min(count, len(rows))  # copies count towards a share, but are asked once
     if audit and recipe.has_teacher:  # once, for the near-duplicates and for the strategy
         outputs = with_embeddings(checkpoint, outputs, recipe, device)
-    rows = away_from_audit(rows, count, checkpoint, outputs, audited, recipe, device)
+    rows = worth_asking(rows, count, checkpoint, outputs, audited, recipe, device)
     picks = pick(candidates_at(rows, checkpoint, outputs, previous, recipe, device), count)
     chosen = np.concatenate([rows[picks.rows], audited])
     names = [outputs.ids[row] for row in chosen]
@@ -72,11 +72,11 @@ def _audit_sample(
         return NO_ROWS
     rng = np.random.default_rng([recipe.seed, checkpoint.round, 1])
     seen = seen_by_backbone(checkpoint, outputs)[rows]
-    fresh = rng.choice(rows[~seen], min(size, np.count_nonzero(~seen)), replace=False)
+    fresh = rng.choice(rows[~seen], min(size, int((~seen).sum())), replace=False)
     return np.concatenate([fresh, rng.choice(rows[seen], size - len(fresh), replace=False)])
 
 
-def away_from_audit(
+def worth_asking(
     rows: Rows,
     count: int,
     checkpoint: Checkpoint,
@@ -85,15 +85,19 @@ def away_from_audit(
     recipe: Recipe,
     device: str,
 ) -> Rows:
-    """The `rows` that are not held out for an old or just `drawn` audit, if `count` remain."""
+    """The `rows` outside an old or just `drawn` audit, and likely of a class, if `count` remain."""
     held = np.zeros(len(outputs.ids), bool)
     if outputs.held_out is not None:
         held |= loaded(outputs.held_out)
     if len(drawn):
         answered = np.isin(outputs.digests, checkpoint.labels.digests)
         held |= NearDuplicates(checkpoint, outputs, drawn, recipe, device).held_out(answered)
-    free = rows[~held[rows]]
-    return free if len(free) >= count else rows
+    if len(free := rows[~held[rows]]) >= count:
+        rows = free
+    if outputs.other is not None:
+        other = rows_of(outputs.other, rows)
+        rows = rows[other <= max(0.5, np.sort(other)[:count].max(initial=0))]
+    return rows
 
 
 def candidates_at(
@@ -106,7 +110,7 @@ def candidates_at(
 ) -> Candidates:
     """`previous` is for the whole pool, and defaults to the parent's logits."""
     earlier = outputs.parent_logits if previous is None else previous
-    # Skipped images count as covered too, so that similar ones are not asked for.
+    # Images without a class count as covered too, so that similar ones are not asked for.
     # Audit images do not: picks that avoided their surroundings would make them look harder.
     labels = checkpoint.labels
     covering = labels.digests[~labels.audit | labels.trained]
@@ -119,7 +123,7 @@ def candidates_at(
     def neighbourhood() -> Neighbourhood:
         if outputs.consensus is None and recipe.has_teacher:  # no round has met this pool yet
             seen = with_opinions(checkpoint, outputs, recipe, device)
-            teacher = pseudo_labels(seen, checkpoint.labels, recipe)
+            teacher = pseudo_labels(checkpoint, seen, checkpoint.labels, recipe)
             seen = replace(seen, consensus=teacher.probabilities)
         else:
             seen = with_embeddings(checkpoint, outputs, recipe, device)
@@ -155,7 +159,7 @@ def previous_logits(
     at = find(outputs.digests, earlier.digests)
     if (at < 0).all():
         raise LftlError(
-            f"--prev was adapted on another pool, {earlier.location}. "
+            f"--prev was adapted on another pool, {pool_of(earlier).location}. "
             "Give an earlier round on this pool, or leave --prev out."
         )
     return contrast_rows(loaded(outputs.logits), loaded(earlier.logits), at)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lftl import ranks
-from lftl.annotation.ledger import training_labels
+from lftl.annotation.ledger import placed, training_labels
 from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.loop.guide_outputs import guide_features, name_logits
-from lftl.loop.outputs import model_key, pool_of
+from lftl.loop.outputs import model_key, pool_of, predictions_by_round
 from lftl.store.cache import RowCache
-from lftl.store.checkpoint import Checkpoint, Labels, Model, PoolOutputs
+from lftl.store.checkpoint import NO_CLASS, Checkpoint, Labels, Model, PoolOutputs
 from lftl.store.hdf5 import Stored, loaded, rows_of
 from lftl.teacher.embedding import Embedding, Whitening, fit_whitening, whiten
 from lftl.teacher.experts import Opinions
@@ -69,16 +69,48 @@ def points_of(outputs: PoolOutputs, recipe: Recipe) -> Callable[[Rows], Floats]:
     return lambda rows: Embedding(*(rows_of(s, rows) for s in spaces)).points(recipe.guide_share)
 
 
-def pseudo_labels(outputs: PoolOutputs, labels: Labels, recipe: Recipe) -> "PseudoLabels":
+def pseudo_labels(
+    checkpoint: Checkpoint, outputs: PoolOutputs, labels: Labels, recipe: Recipe
+) -> "PseudoLabels":
     """The teacher's pseudo-labels for `outputs` from `with_opinions`."""
     from lftl.teacher.pseudo_labels import teach  # SciPy's optimisers are slow to import
 
     assert outputs.source_logits is not None
+    pool, added = pool_of(outputs), _unlearnt_classes(checkpoint, outputs)
+    renormalised, names = map(_if_any, (outputs.renormalised_logits, outputs.name_logits))
+    opinions = Opinions(loaded(outputs.source_logits), renormalised, names, added)
+    others = placed(labels, labels.classes == NO_CLASS, pool)[0]
+    return teach(opinions, _embedding(outputs), *training_labels(labels, pool), recipe, others)
+
+
+def no_class_probabilities(
+    checkpoint: Checkpoint, outputs: PoolOutputs, labels: Labels, recipe: Recipe, device: str
+) -> Floats | None:
+    """(N,) for a recipe without the teacher. None unless an answer says that no class fits."""
+    pool = pool_of(outputs)
+    if not len(others := placed(labels, labels.classes == NO_CLASS, pool)[0]):
+        return None
+    from lftl.teacher.open_set import no_class
+    from lftl.teacher.pseudo_labels import spaces_of
+
+    seen = with_embeddings(checkpoint, outputs, recipe, device)
+    opinions = Opinions(loaded(seen.logits), names=_if_any(seen.name_logits))
+    known = training_labels(labels, pool)[0]
+    return no_class(opinions, spaces_of(_embedding(seen), recipe), known, others, recipe)
+
+
+def _embedding(outputs: PoolOutputs) -> Embedding:
     assert outputs.embedding is not None
-    others = (outputs.renormalised_logits, outputs.name_logits)
-    opinions = Opinions(loaded(outputs.source_logits), *map(_if_any, others))
-    embedding = Embedding(loaded(outputs.embedding), _if_any(outputs.guide))
-    return teach(opinions, embedding, *training_labels(labels, pool_of(outputs)), recipe)
+    return Embedding(loaded(outputs.embedding), _if_any(outputs.guide))
+
+
+def _unlearnt_classes(checkpoint: Checkpoint, outputs: PoolOutputs) -> tuple[int, ...]:
+    """Those that were added after the source model of this pool was made."""
+    if not (added := checkpoint.class_changes.added):
+        return ()
+    source_round = (predictions_by_round(outputs) >= 0).any(axis=0).argmax()
+    classes = enumerate(checkpoint.model.classes)
+    return tuple(index for index, name in classes if added.get(name, -1) >= source_round)
 
 
 def _with_new_guide(

@@ -8,11 +8,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from lftl import rounds
+from lftl.annotation.answers import NEW_CLASS_HINT, SKIPS
 from lftl.annotation.ledger import distinct, unlabelled_rows
 from lftl.annotation.questions import AskedImage, Ticket
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.data.descriptions import DescriptionSource
-from lftl.data.names import Names
+from lftl.data.listing import Places, is_image_name
+from lftl.data.names import ClassNames, Names
 from lftl.data.pool import Pool
 from lftl.data.samples import EMPTY_POOL, including
 from lftl.errors import LftlError, some_of
@@ -23,9 +25,9 @@ from lftl.loop.arguments import (
     pool_for,
 )
 from lftl.loop.outputs import outputs_on, pool_of, prepared_pool
-from lftl.loop.scoring import away_from_audit, candidates_at
+from lftl.loop.scoring import candidates_at, worth_asking
 from lftl.sampling.candidates import Candidates
-from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.store.checkpoint import OTHER, Checkpoint, PoolOutputs, label_name
 from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.utils.arrays import NO_ROWS, Array, Floats, Rows, softmax
@@ -34,11 +36,13 @@ from lftl.utils.arrays import NO_ROWS, Array, Floats, Rows, softmax
 class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A checkpoint as a classifier, whose `fit` runs one round.
 
-    Samples are image paths, pool IDs or pixel arrays; labels are class names or their indices.
+    Samples are image paths, pool IDs or pixel arrays; labels are class names or their indices,
+    "(other)" where no class fits, or "(skip)".
 
     Args:
         checkpoint: where to start. It is read, never changed.
-        pool: the unlabelled images, as a folder, a list file or samples. Default: the checkpoint's.
+        pool: the unlabelled images, as folders, list files or samples. Default: the checkpoint's.
+        keep: images of an old domain, as folders or lists, on which it must stay accurate.
         describe: a phrase for each class, as a CSV file or {class: phrase}, for the guide.
         recipe: a name or a file. Default: the checkpoint's.
         settings: recipe settings to change, such as {"seed": 1}.
@@ -49,12 +53,13 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         checkpoint: CheckpointSource,
         pool: Any = None,
         *,
+        keep: Places = (),
         describe: DescriptionSource | None = None,
         recipe: RecipeSource | None = None,
         settings: Mapping[str, object] | None = None,
         device: str = "auto",
     ) -> None:
-        self.checkpoint, self.pool, self.device = checkpoint, pool, device
+        self.checkpoint, self.pool, self.keep, self.device = checkpoint, pool, keep, device
         self.describe, self.recipe, self.settings = describe, recipe, settings
         self._start()
 
@@ -63,6 +68,11 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_ = np.array(self.checkpoint_.model.classes)
         self._recipe = load_recipe(self.recipe, self.settings, self.checkpoint_.recipe)
         self._pool: Pool | None = None
+
+    @property
+    def reject_below_(self) -> float | None:
+        """The confidence under which no class is taken to fit, once `(other)` has been taught."""
+        return self.checkpoint_.reject_below
 
     def initialize(self) -> Self:
         """`DeepActiveLearner` calls this. The checkpoint is already a trained model."""
@@ -79,7 +89,12 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for digest, (row, name) in latest.items()
         }
         self.checkpoint_ = rounds.adapt(
-            self.checkpoint_, labels, pool=pool, recipe=self._recipe, device=self.device
+            self.checkpoint_,
+            labels,
+            pool=pool,
+            keep=self.keep,
+            recipe=self._recipe,
+            device=self.device,
         )
         self._pool = pool
         return self
@@ -103,8 +118,11 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.classes_[self.decision_function(X).argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        correct = self.predict(X) == self._class_names(y, len(X))
-        return float(np.average(correct, weights=sample_weight))
+        """Accuracy, in which an `(other)` is right if it is rejected."""
+        truth, probabilities = np.array(self._class_names(y, len(X))), self.predict_proba(X)
+        rejected = probabilities.max(axis=1) < (self.reject_below_ or 0)
+        right = self.classes_[probabilities.argmax(axis=1)] == truth
+        return float(np.average(np.where(truth == OTHER, rejected, right), weights=sample_weight))
 
     def save(self, path: str | Path, *, force: bool = False) -> None:
         """Write a checkpoint that the CLI, or another `VPAClassifier`, continues from."""
@@ -119,7 +137,7 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         unlabelled = unlabelled_rows(checkpoint.labels, pool_of(outputs))
         present, _, places = np.intersect1d(unlabelled, given, return_indices=True)
         rows = distinct(present, outputs.digests)
-        rows = away_from_audit(rows, count, checkpoint, outputs, NO_ROWS, recipe, self.device)
+        rows = worth_asking(rows, count, checkpoint, outputs, NO_ROWS, recipe, self.device)
         candidates = candidates_at(rows, checkpoint, outputs, None, recipe, self.device)
         return candidates, places[np.searchsorted(present, rows)]
 
@@ -136,7 +154,7 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _current_pool(self) -> Pool:
         if self._pool is None:
-            if self.pool is None or isinstance(self.pool, str | Path):
+            if self.pool is None or _names_places(self.pool):
                 self._pool = pool_for(self.checkpoint_, self.pool)
             else:
                 self._pool = including(EMPTY_POOL, self.pool)[0]
@@ -145,7 +163,7 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _outputs(self, X: Any, with_pool: bool = False) -> tuple[PoolOutputs, Rows]:
         has_pool = self.pool is not None or self._pool is not None
         stored = self.checkpoint_.pool
-        has_pool = has_pool or bool(stored and stored.location and Path(stored.location).exists())
+        has_pool = has_pool or bool(stored and pool_of(stored).is_on_disk)
         pool, rows = including(self._current_pool() if has_pool else EMPTY_POOL, X)
         names = [pool.ids[row] for row in rows]
         if with_pool:
@@ -161,7 +179,7 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         labels, classes = np.asarray(y).ravel(), self.checkpoint_.model.classes
         if len(labels) != count:
             raise LftlError(f"There are {count} samples but {len(labels)} labels.")
-        names = Names("class", classes)
+        names: Names = ClassNames(classes, SKIPS | self.checkpoint_.aliases)
         numeric = labels.dtype.kind in "iuf" and not (labels % 1).any()
         texts = [str(int(label) if numeric else label) for label in labels.tolist()]
         # Where the classes are themselves numbers, a number is a name, as `predict` gives it.
@@ -169,5 +187,21 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             names = Names("class index", map(str, range(len(classes))))
         found = [names.find(text) for text in texts]
         if None in found:
-            raise LftlError(f"The labels hold an {names.complaint(texts[found.index(None)])}.")
-        return [classes[index] for index in found if index is not None]
+            complaint = names.complaint(texts[found.index(None)])
+            raise LftlError(f"The labels hold an {complaint}.{NEW_CLASS_HINT}")
+        return [label_name(index, classes) for index in found if index is not None]
+
+
+def _names_places(pool: Any) -> bool:
+    """Whether it is one path, or several of which some are folders or lists rather than images."""
+    if isinstance(pool, str | Path):
+        return True
+    paths = pool if isinstance(pool, list | tuple) else ()
+    return any(
+        isinstance(path, str | Path) and not is_image_name(str(path)) and _is_place(Path(path))
+        for path in paths
+    )
+
+
+def _is_place(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in (".txt", ".csv", ".tsv")

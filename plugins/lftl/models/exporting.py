@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from lftl.errors import LftlError
 from lftl.models.records import restore
 from lftl.models.users_models import TransformersLogits, build_classifier, find_head
-from lftl.store.checkpoint import Model
+from lftl.store.checkpoint import Checkpoint, Model
 from lftl.utils.extras import require
 
 
@@ -37,24 +37,27 @@ def plain_classifier(model: Model) -> nn.Module:
     return whole.eval()
 
 
-def description(model: Model) -> dict[str, str]:
+def description(checkpoint: Checkpoint) -> dict[str, str]:
     """What a user's code needs beside the weights, as JSON texts."""
+    model, threshold = checkpoint.model, checkpoint.reject_below
     return {
         "classes": json.dumps(list(model.classes)),
         "preprocessing": json.dumps(asdict(model.preprocessing)),
+        **({} if threshold is None else {"reject_below": json.dumps(threshold)}),
     }
 
 
-def write_state_dict(model: Model, path: Path) -> None:
-    _save(_state(model), path)
+def write_state_dict(checkpoint: Checkpoint, path: Path) -> None:
+    _save(_state(checkpoint.model), path)
 
 
-def write_safetensors(model: Model, path: Path) -> None:
-    path.write_bytes(safetensors.torch.save(_state(model), {"format": "pt", **description(model)}))
+def write_safetensors(checkpoint: Checkpoint, path: Path) -> None:
+    metadata = {"format": "pt", **description(checkpoint)}
+    path.write_bytes(safetensors.torch.save(_state(checkpoint.model), metadata))
 
 
-def write_shot(model: Model, folder: Path) -> None:
-    if not model.architecture.bottleneck:
+def write_shot(checkpoint: Checkpoint, folder: Path) -> None:
+    if not (model := checkpoint.model).architecture.bottleneck:
         raise LftlError("SHOT's files need a bottleneck, and this model has none. Use state-dict.")
     network = restore(model)
     parts = {
@@ -67,11 +70,11 @@ def write_shot(model: Model, folder: Path) -> None:
         _save(part.state_dict(), folder / f"source_{letter}.pt")
 
 
-def write_onnx(model: Model, path: Path) -> None:
+def write_onnx(checkpoint: Checkpoint, path: Path) -> None:
     """Checked in onnxruntime, at another batch size than it was traced with."""
     require("onnxscript", "onnx")
     onnxruntime = require("onnxruntime", "onnx")
-    whole, side = plain_classifier(model), model.preprocessing.crop
+    whole, side = plain_classifier(checkpoint.model), checkpoint.model.preprocessing.crop
     images = torch.randn(3, 3, side, side, generator=torch.Generator().manual_seed(0))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -86,7 +89,7 @@ def write_onnx(model: Model, path: Path) -> None:
         )
     if program is None:
         raise LftlError("torch could not export this model to ONNX. Use state-dict.")
-    program.model.metadata_props.update(description(model))
+    program.model.metadata_props.update(description(checkpoint))
     path.write_bytes(program.model_proto.SerializeToString())
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     with torch.no_grad():

@@ -14,9 +14,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lftl.config.preprocessing import Preprocessing
+from lftl.config.settings import Recipe
 from lftl.data.class_lists import check_classes
 from lftl.errors import LftlError, some_of, suggestion
-from lftl.models.backbones import pretrained_config
+from lftl.models.backbones import create_backbone, describe_backbone, pretrained_config
 from lftl.models.network import Network
 from lftl.models.records import new_network, record
 from lftl.models.users_models import (
@@ -82,6 +83,19 @@ def from_weights(path: Path, backbone: str, changes: Changes) -> Imported:
             return _beheaded(model, architecture, preprocessing)
         misfits.append(f"{library}'s {name} {misfit}")
     raise LftlError(f"{path} does not fit: {'; '.join(misfits)}. Check --backbone.")
+
+
+def from_backbone(recipe: Recipe, classes: int) -> Imported:
+    """The recipe's pretrained backbone, under a last layer of zeros."""
+    architecture, preprocessing, weights = describe_backbone(recipe)
+    architecture = replace(architecture, bottleneck=0)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.seed)
+        model = create_backbone(architecture, weights, classes)
+    imported = _beheaded(model, architecture, preprocessing)
+    for parameter in imported.network.classifier.parameters():
+        nn.init.zeros_(parameter)
+    return imported
 
 
 def from_shot(folder: Path, changes: Changes) -> Imported:

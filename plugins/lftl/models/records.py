@@ -1,7 +1,6 @@
 """Between a live network and the plain arrays that a checkpoint holds."""
 
 import copy
-import hashlib
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -15,7 +14,7 @@ from lftl.errors import LftlError
 from lftl.models.backbones import create_backbone, output_width
 from lftl.models.network import Network, classifier_of, with_new_head
 from lftl.models.users_models import as_network, build_classifier
-from lftl.store.checkpoint import Architecture, Model, Weights
+from lftl.store.checkpoint import Architecture, Model, Weights, fingerprint
 from lftl.store.hdf5 import loaded
 
 _SPARE_WEIGHTS = 50_000_000  # for layers that a library builds and then replaces
@@ -23,7 +22,11 @@ _SPARE_WEIGHTS = 50_000_000  # for layers that a library builds and then replace
 
 def new_network(architecture: Architecture, classes: int, side: int, weights: str) -> Network:
     if architecture.head:
-        return as_network(build_classifier(architecture, classes), architecture.head)
+        network = as_network(build_classifier(architecture, classes), architecture.head)
+        # A user's module or a stored configuration keeps its size when the classes change.
+        if len((last := network.classifier).weight) != classes:
+            network.classifier = nn.Linear(last.weight.shape[1], classes, last.bias is not None)
+        return network
     backbone = create_backbone(architecture, weights)
     return with_new_head(backbone, output_width(backbone, side), architecture.bottleneck, classes)
 
@@ -70,11 +73,3 @@ def record(
 def weights_of(module: nn.Module) -> Weights:
     state = module.state_dict()
     return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in state.items()}
-
-
-def fingerprint(weights: Weights) -> str:
-    hasher = hashlib.sha256()
-    for name in sorted(weights):
-        hasher.update(name.encode())
-        hasher.update(weights[name].data)
-    return hasher.hexdigest()[:32]

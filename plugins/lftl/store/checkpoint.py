@@ -1,8 +1,10 @@
 """What a checkpoint holds. `lftl.store.checkpoint_file` reads and writes it."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +17,9 @@ from lftl.utils.limits import MAX_SIDE
 from lftl.utils.white_levels import WhiteLevels
 
 Weights = Mapping[str, Array]
-SKIPPED = -1  # in place of a class
+# In place of a class: the labeller cannot tell, or says that no class fits.
+SKIPPED, NO_CLASS = -1, -2
+SKIP, OTHER = "(skip)", "(other)"
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,9 @@ class Model:
 class PoolOutputs:
     """One model's outputs on a pool."""
 
-    location: str
+    EARLIER_LOGITS = ("parent_logits", "source_logits", "renormalised_logits", "held_out_logits")
+
+    places: Sequence[str]
     root: Path
     ids: Sequence[str]
     digests: Digests
@@ -64,9 +70,14 @@ class PoolOutputs:
     guide: Floats | Stored[Floats] | None = None
     guide_whitening: Floats | Stored[Floats] | None = None
     consensus: Floats | Stored[Floats] | None = None
+    other: Floats | Stored[Floats] | None = None  # (N,) the probability that no class fits
     held_out: Mask | Stored[Mask] | None = None  # audit images and their near-duplicates
     white: WhiteLevels | None = None
     arrays: Mapping[str, Array] = field(default_factory=dict)  # images from Python; never stored
+
+    def without_names(self) -> Self:
+        """Without all that the guide and the teacher made of the classes' names."""
+        return replace(self, guide=None, name_logits=None, guide_whitening=None, consensus=None)
 
 
 @dataclass(frozen=True)
@@ -85,11 +96,11 @@ class Labels:
 
     @property
     def auditing(self) -> Mask:
-        return (self.classes != SKIPPED) & self.audit & (self.released == 0)
+        return (self.classes >= 0) & self.audit & (self.released == 0)
 
     @property
     def trained(self) -> Mask:
-        return (self.classes != SKIPPED) & ~self.auditing
+        return (self.classes >= 0) & ~self.auditing
 
 
 @dataclass(frozen=True)
@@ -112,6 +123,51 @@ class Anchors:
 
 
 @dataclass(frozen=True)
+class Domain:
+    """A sample of K images that the model must go on classifying: an earlier pool, or `--keep`."""
+
+    places: Sequence[str]
+    root: Path
+    ids: Sequence[str]
+    digests: Digests
+    targets: Floats  # (K, C), and even for an image of no class
+    answered: Mask  # the images that a labeller answered for a round
+    predicted: Rows  # by the model of the time when the domain was recorded
+    basis: str  # where the targets are from: "labels", "the teacher" or "the model"
+    white: WhiteLevels | None = None
+
+    @property
+    def answered_digests(self) -> Digests:
+        return self.digests[self.answered]
+
+
+@dataclass(frozen=True)
+class DomainCheck:
+    """How many of a domain's held-out images get the class of their targets, from 0 to 1."""
+
+    location: str
+    basis: str
+    images: int = 0  # none if the domain is not on disk
+    before: float | None = None  # when the domain was recorded
+    after: float | None = None
+
+    def __str__(self) -> str:
+        if not self.images:
+            return f"{self.location} was not checked, because too few of its images are on disk."
+        earlier = "its labels" if self.basis == "labels" else f"what {self.basis} said then"
+        return (
+            f"{self.location}: {self.after:.0%} of {self.images} held-out images agree with "
+            f"{earlier} (at first {self.before:.0%})."
+        )
+
+
+@dataclass(frozen=True)
+class ClassChanges:
+    added: Mapping[str, int] = field(default_factory=dict)  # a class: the round before it came
+    former: Mapping[str, int] = field(default_factory=dict)  # a name that is gone: its label now
+
+
+@dataclass(frozen=True)
 class Round:
     round: int
     parent: str  # the model that the round started from
@@ -124,6 +180,18 @@ class Round:
     shortfall: float | None = None  # the model's accuracy below the teacher's, on held-out images
     fell_back: bool = False  # whether training was undone because it did not help
     trust: Mapping[str, float] = field(default_factory=dict)  # the weight of each of the opinions
+    reject_below: float | None = None  # the confidence under which no class is taken to fit
+    domains: Sequence[DomainCheck] = ()
+
+    @property
+    def findings(self) -> list[str]:
+        """The threshold and how the earlier domains fare, in sentences."""
+        lines = [str(check) for check in self.domains]
+        if all(check.basis == "the teacher" for check in self.domains):
+            lines.append("The old domain was not checked. --keep FOLDER checks and holds it.")
+        if self.reject_below is not None:
+            lines.append(f"A confidence under {self.reject_below:.3g} means that no class fits.")
+        return lines
 
     @property
     def trained(self) -> str:
@@ -144,6 +212,18 @@ class Checkpoint:
     descriptions: Mapping[str, str] = field(default_factory=dict)  # a phrase by class name
     base_classifier: Floats | Stored[Floats] | None = None  # the one that heads are held near
     answers: AnswerLog = field(default_factory=AnswerLog)
+    domains: Sequence[Domain] = ()
+    class_changes: ClassChanges = field(default_factory=ClassChanges)
+
+    @property
+    def aliases(self) -> dict[str, int]:
+        """The label of each name that is accepted besides the classes."""
+        return {OTHER: NO_CLASS, OTHER.strip("()"): NO_CLASS, **self.class_changes.former}
+
+    @property
+    def reject_below(self) -> float | None:
+        """The threshold for rejecting pictures of no class, once a round has met some."""
+        return self.history[-1].reject_below if self.history else None
 
     @property
     def round(self) -> int:
@@ -153,3 +233,15 @@ class Checkpoint:
     def deep(self) -> bool:
         """Whether any round has trained the backbone."""
         return any(entry.deep for entry in self.history)
+
+
+def label_name(label: int, classes: Sequence[str]) -> str:
+    return {SKIPPED: SKIP, NO_CLASS: OTHER}[label] if label < 0 else classes[label]
+
+
+def fingerprint(weights: Weights) -> str:
+    hasher = hashlib.sha256()
+    for name in sorted(weights):
+        hasher.update(name.encode())
+        hasher.update(weights[name].data)
+    return hasher.hexdigest()[:32]

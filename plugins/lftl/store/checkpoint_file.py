@@ -1,6 +1,5 @@
 """The checkpoint format, as docs/checkpoints.md describes it."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,14 @@ from lftl.errors import LftlError
 from lftl.store import hdf5
 from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import (
-    SKIPPED,
+    NO_CLASS,
     Anchors,
     AnswerLog,
     Architecture,
     Checkpoint,
+    ClassChanges,
+    Domain,
+    DomainCheck,
     Labels,
     Model,
     PoolOutputs,
@@ -83,11 +85,22 @@ def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
     _write_table(file, "labels", vars(checkpoint.labels))
     _write_table(file, "answers", vars(checkpoint.answers))
     _write_table(file, "anchors", vars(checkpoint.anchors))
+    hdf5.write_json(file, "class_changes", asdict(checkpoint.class_changes))
     if pool:
-        columns = {name: value for name, value in vars(pool).items() if name != "arrays"}
-        place = {name: os.fspath(columns.pop(name)) for name in ("location", "root")}
-        hdf5.write_json(file, "pool/place", place | {"white": columns.pop("white")})
-        _write_table(file, "pool", columns)
+        _write_images(file, "pool", {k: v for k, v in vars(pool).items() if k != "arrays"})
+    for number, domain in enumerate(checkpoint.domains):
+        columns = dict(vars(domain))
+        hdf5.write_json(file, f"domains/{number}/basis", columns.pop("basis"))
+        _write_images(file, f"domains/{number}", columns)
+
+
+def _write_images(file: h5py.File, name: str, columns: dict[str, Any]) -> None:
+    places, root, white = (columns.pop(key) for key in ("places", "root", "white"))
+    location = list(places) if len(places) > 1 else "".join(places)
+    hdf5.write_json(
+        file, f"{name}/place", {"location": location, "root": str(root), "white": white}
+    )
+    _write_table(file, name, columns)
 
 
 def _write_table(file: h5py.File, name: str, columns: dict[str, Any]) -> None:
@@ -110,9 +123,14 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
         classifier=Stored(path, description["id"], "classifier"),
     )
     labels, answers = _read_answers(file, version)
-    if not np.isin(labels.classes, np.arange(SKIPPED, len(model.classes))).all():
+    changes = ClassChanges(
+        **hdf5.read_json(file, "class_changes") if "class_changes" in file else {}
+    )
+    given = np.r_[labels.classes, answers.classes, [*changes.former.values()]]
+    if not np.isin(given, np.arange(NO_CLASS, len(model.classes))).all():
         raise ValueError("a label is not one of the classes")
-    history = [Round(**entry) for entry in hdf5.read_json(file, "history")]
+    history = [_round(entry) for entry in hdf5.read_json(file, "history")]
+    domains = range(len(hdf5.member(file, "domains")) if "domains" in file else 0)
     settings = migrated_settings(hdf5.read_json(file, "recipe"), version)
     descriptions = hdf5.read_json(file, "descriptions") if "descriptions" in file else {}
     return Checkpoint(
@@ -125,7 +143,31 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
         descriptions={name: str(phrase) for name, phrase in descriptions.items()},
         base_classifier=_base_classifier(file, path, model),
         answers=answers,
+        domains=[_read_domain(file, f"domains/{number}", model) for number in domains],
+        class_changes=changes,
     )
+
+
+def _round(entry: dict[str, Any]) -> Round:
+    checks = tuple(DomainCheck(**check) for check in entry.pop("domains", ()))
+    return Round(**entry, domains=checks)
+
+
+def _read_domain(file: h5py.File, name: str, model: Model) -> Domain:
+    table = _read_images(file, name, "targets", "answered", "predicted")
+    if table["targets"].shape[1:] != (len(model.classes),):
+        raise ValueError(f"{name}/targets does not have a column for each class")
+    return Domain(**table, basis=str(hdf5.read_json(file, f"{name}/basis")))
+
+
+def _read_images(file: h5py.File, name: str, *columns: str) -> dict[str, Any]:
+    place = hdf5.read_json(file, f"{name}/place")
+    location, white = place["location"], place.get("white")
+    return _read_table(file, name, *columns) | {
+        "places": [str(p) for p in (location if isinstance(location, list) else [location]) if p],
+        "root": Path(place["root"]),
+        "white": WhiteLevels(*map(float, white)) if white else None,
+    }
 
 
 def _read_answers(file: h5py.File, version: int) -> tuple[Labels, AnswerLog]:
@@ -154,7 +196,7 @@ def _read_table(file: h5py.File, name: str, *columns: str) -> dict[str, Any]:
 
 
 def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOutputs:
-    table, place = _read_table(file, "pool"), hdf5.read_json(file, "pool/place")
+    table = _read_images(file, "pool")
     classes, inputs = hdf5.member(file, "classifier").shape
     if classes != len(model.classes):
         raise ValueError("the classifier does not have a row for each class")
@@ -167,7 +209,9 @@ def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOu
     for column in {*_EMBEDDINGS, *_CLASS_TABLES} & set(hdf5.member(file, "pool")):
         width = hdf5.member(file, f"pool/{column}").shape[-1]
         row_shapes[column] = (width if column in _EMBEDDINGS else classes,)
-    row_shapes |= dict.fromkeys({"taught", "held_out"} & set(hdf5.member(file, "pool")), ())
+    row_shapes |= dict.fromkeys(
+        {"taught", "held_out", "other"} & set(hdf5.member(file, "pool")), ()
+    )
     for column, row_shape in row_shapes.items():
         shape = hdf5.member(file, f"pool/{column}").shape
         if shape != (len(table["ids"]), *row_shape):
@@ -177,5 +221,4 @@ def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOu
         if hdf5.member(file, "pool/guide_whitening").shape[1] != row_shapes["guide"][0] + 1:
             raise ValueError("pool/guide_whitening does not fit pool/guide")
         table["guide_whitening"] = Stored(path, model.id, "pool/guide_whitening")
-    white = WhiteLevels(*map(float, place["white"])) if place.get("white") else None
-    return PoolOutputs(place["location"], Path(place["root"]), white=white, **table)
+    return PoolOutputs(**table)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lftl.store.checkpoint import AnswerLog, Labels
+from lftl.store.checkpoint import NO_CLASS, SKIPPED, AnswerLog, Labels
 
 Settings = dict[str, Any]
 
@@ -52,6 +52,12 @@ def _settings_from_format_1(settings: Settings) -> Settings:
 
 
 def answers_from_format_1(table: dict[str, Any]) -> tuple[Labels, AnswerLog]:
-    """Format 1 trained on audit images without their labels, and kept no log of answers."""
-    labels = Labels(**table, exposed=table["audit"], released=np.zeros_like(table["rounds"]))
-    return labels, AnswerLog(labels.ids, labels.digests, labels.classes)
+    """Format 1 trained on audit images without their labels, and kept no log of answers.
+
+    Its skips meant that no class fits.
+    """
+    meant: dict[str, Any] = table | {
+        "classes": np.where(table["classes"] == SKIPPED, NO_CLASS, table["classes"])
+    }
+    labels = Labels(**meant, exposed=table["audit"], released=np.zeros_like(table["rounds"]))
+    return labels, AnswerLog(labels.ids, labels.digests, table["classes"])

@@ -17,6 +17,9 @@ class Embedding:
     own: Floats
     guide: Floats | None = None
 
+    def __getitem__(self, rows: Rows) -> "Embedding":
+        return Embedding(self.own[rows], None if self.guide is None else self.guide[rows])
+
     def points(self, guide_share: float) -> Floats:
         """Both side by side, so that the guide has this share in every cosine."""
         if self.guide is None:

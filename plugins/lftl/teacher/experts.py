@@ -1,13 +1,13 @@
 """The experts: each gives class probabilities for the whole pool, without using any label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lftl.config.settings import Recipe
 from lftl.teacher.propagation import Space
-from lftl.utils.arrays import Floats, softmax
+from lftl.utils.arrays import Floats, Rows, softmax
 
 _MOST_SHUFFLES = 16
 
@@ -19,6 +19,11 @@ class Opinions:
     model: Floats  # the model before it was adapted
     renormalised: Floats | None = None  # the same with batch norm's statistics from the pool
     names: Floats | None = None  # the guide's, from the class names
+    added: tuple[int, ...] = ()  # the classes that the model has never learnt
+
+    def __getitem__(self, rows: Rows) -> "Opinions":
+        others = (None if t is None else t[rows] for t in (self.renormalised, self.names))
+        return replace(self, model=self.model[rows], renormalised=next(others), names=next(others))
 
 
 class Expert(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from lftl.training.inputs import Inputs
 from lftl.training.objectives.base import Context, Position, View
 from lftl.training.objectives.registry import find_objective
 from lftl.training.optimiser import STEPS_BETWEEN_CHECKS, Optimiser
-from lftl.training.replay import Replay
+from lftl.training.replay import Rehearsal, Replay
 from lftl.training.replicas import replicated, share_of, share_statistics
 from lftl.training.resuming import Task, run_resumably
 from lftl.training.step_loss import StepLoss
@@ -35,6 +35,7 @@ class StepRows(NamedTuple):
     anchors: Rows  # places among the labelled images
     unlabelled: Rows  # pool rows
     source: Rows = NO_ROWS
+    kept: tuple[int, Rows] = (0, NO_ROWS)  # an earlier domain, and rows of it
 
 
 class Training:
@@ -49,6 +50,7 @@ class Training:
         source: SourceImages | None = None,
         replay: Replay | None = None,
         share: float = 1.0,
+        rehearsal: Rehearsal | None = None,
     ) -> None:
         self.context, self._source, self._share = context, source, share
         self._recipe, self._runtime, network = context.recipe, context.runtime, context.network
@@ -56,12 +58,13 @@ class Training:
         self._objective = find_objective(self._recipe)(context)
         self._optimiser = Optimiser(network, self._recipe, self._runtime, self._objective)
         self._synchronised = replicated(network, list(self._objective.parameters()))
-        self._loss = StepLoss(self._objective, replay)
+        self._loss = StepLoss(self._objective, replay, rehearsal)
+        self._kept = rehearsal.domains if rehearsal else ()
 
     def run(self, rng: np.random.Generator, savepoint: Savepoint | None = None) -> int:
         """Gives the number of steps."""
         context = self.context
-        for inputs in filter(None, (context.inputs, self._source and self._source.inputs)):
+        for inputs in (part.inputs for part in (context, self._source, *self._kept) if part):
             inputs.prepare(np.arange(len(inputs)))
         state = {**self._optimiser.state, "bank": context.bank.features}
         counts = len(context.labelled), len(context.unlabelled)
@@ -74,7 +77,7 @@ class Training:
 
     def step(self, rows: StepRows, position: Position, rng: np.random.Generator) -> None:
         context, tensor = self.context, self._runtime.tensor
-        views, labelled, source = {}, None, None
+        views, labelled, source, kept = {}, None, None, None
         if len(at := share_of(rows.unlabelled)):
             views = self._objective.views(at, position, rng)
         if len(at := share_of(rows.anchors)):
@@ -82,7 +85,10 @@ class Training:
             labelled = View(batch, tensor(np.stack([at, context.classes[at]])))
         if self._source and len(at := share_of(rows.source)):
             source = View(self._source.inputs.batch(at, rng), tensor(self._source.classes[at]))
-        loss = partial(self._loss, views, labelled, source, position)
+        if len(at := share_of(rows.kept[1])):
+            inputs, targets = self._kept[rows.kept[0]]
+            kept = View(inputs.batch(at, rng), tensor(targets[at]))
+        loss = partial(self._loss, views, labelled, source, position, kept)
         self._optimiser.step(self._synchronised(loss))
 
     def _tasks(
@@ -116,7 +122,14 @@ class Training:
             endless_batches(np.arange(len(context.labelled)), labelled_size, rng),
             endless_batches(unlabelled, world * recipe.batch_size, rng),
             endless_batches(np.arange(source_count), labelled_size, rng),
+            self._kept_batches(world * recipe.keep_batch_size, rng),
         )
+
+    def _kept_batches(self, size: int, rng: np.random.Generator) -> Iterator[tuple[int, Rows]]:
+        """The earlier domains take turns."""
+        streams = [endless_batches(np.arange(len(d.inputs)), size, rng) for d in self._kept]
+        turns = chain.from_iterable(map(enumerate, zip(*streams, strict=True)))
+        return turns if streams else repeat((0, NO_ROWS))
 
     def _start_epoch(self, position: Position, _: np.random.Generator) -> None:
         context, runtime, network = self.context, self._runtime, self.context.network.eval()

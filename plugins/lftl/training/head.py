@@ -22,6 +22,7 @@ class HeadData:
     features: Floats  # (N, D)
     targets: Floats  # (N, C)
     weights: Floats  # (N,)
+    in_pool_class: Floats  # (N,): how far a row is a pool image of some class
 
 
 class FittedHead(NamedTuple):
@@ -41,7 +42,7 @@ def fit_head(data: HeadData, base: Floats, validation: Validation, recipe: Recip
         return unchanged
     regression = _Regression(data, base, recipe)
     folds, fold_of_row = np.unique(validation.fold_of[validation.rows], return_inverse=True)
-    # Rows beyond the pool's are source images, which are in no fold.
+    # Rows beyond the pool's are of other domains, and are in no fold.
     fold_of = np.append(validation.fold_of, -1).take(regression.rows, mode="clip")
     in_training = fold_of != folds[:, None]
     candidates, changes = [unchanged], regression.no_change(len(folds))
@@ -86,8 +87,9 @@ class _Regression:
         self._points = torch.from_numpy(features @ self._directions.T)
         self._variances = torch.from_numpy(strengths**2)
         # Logit adjustment: the classifier need not learn how common a class is in this pool.
-        counts = targets.sum(axis=0, keepdims=True) + 1 / targets.shape[1]
-        offsets = logits_of(base, features) + recipe.head_balance * np.log(counts)
+        share = data.in_pool_class[self.rows, None]
+        counts = (share * targets).sum(axis=0, keepdims=True) + 1 / targets.shape[1]
+        offsets = logits_of(base, features) + recipe.head_balance * share * np.log(counts)
         self._offsets, self._targets = torch.from_numpy(offsets), torch.from_numpy(targets)
         self._weights = data.weights[self.rows]
 

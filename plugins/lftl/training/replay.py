@@ -1,4 +1,4 @@
-"""Rehearsing the old domain without its images.
+"""Rehearsing earlier domains, with or without their images.
 
 Batch norm's stored statistics describe the old domain. A network that normalises pool images by
 the pool's own statistics therefore passes activations like the old domain's to each next layer.
@@ -6,6 +6,8 @@ Keeping that network's outputs as they were keeps much of the old domain's accur
 """
 
 import copy
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +21,24 @@ from lftl.training.inference import prepared
 from lftl.training.inputs import Inputs
 from lftl.training.runtime import Runtime
 from lftl.utils.arrays import Floats
+
+
+class KeptInputs(NamedTuple):
+    inputs: Inputs
+    targets: Floats  # (K, C)
+
+
+class Rehearsal:
+    """Images of earlier `domains`, on which `network` should keep its features and its targets."""
+
+    def __init__(
+        self, network: Network, domains: Sequence[KeptInputs], recipe: Recipe, runtime: Runtime
+    ) -> None:
+        self.domains, self._recipe, self._old = domains, recipe, _AsItWas(network, runtime)
+
+    def loss(self, batch: Tensor, features: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+        drift = _drift(features, self._old(batch)[0])
+        return functional.cross_entropy(logits, targets) + self._recipe.keep_feature_weight * drift
 
 
 class Replay:
@@ -39,21 +59,34 @@ class Replay:
         self._recipe, self._runtime = recipe, runtime
         self._renormalised = _with_own_statistics(network).eval()
         recalibrate_bn(self._renormalised, inputs, recipe, runtime, rng)
-        self._old_backbone = prepared(self._renormalised.backbone, runtime)
-        self._old_head = copy.deepcopy(self._renormalised.head()).eval()
-        set_classifier(self._old_head.classifier, classifier)
+        self._old = _AsItWas(self._renormalised, runtime)
+        set_classifier(self._old.head.classifier, classifier)
 
     def __call__(self, batch: Tensor) -> Tensor:
         recipe, batch = self._recipe, batch[: self._recipe.replay_batch_size]
-        with torch.no_grad():
-            old_features, old_logits = self._old_head(self._old_backbone(batch))
+        old_features, old_logits = self._old(batch)
         with self._runtime.autocast():
             features, logits = self._renormalised(batch)
         heat = recipe.replay_temperature
         new, old = (logits / heat).log_softmax(dim=1), (old_logits / heat).softmax(dim=1)
         divergence = heat**2 * functional.kl_div(new, old, reduction="batchmean")
-        drift = (features - old_features).square().sum() / old_features.square().sum().clamp(1e-12)
-        return divergence + recipe.replay_feature_weight * drift
+        return divergence + recipe.replay_feature_weight * _drift(features, old_features)
+
+
+class _AsItWas:
+    """A network's (features, logits) before this training."""
+
+    def __init__(self, network: Network, runtime: Runtime) -> None:
+        self._backbone = prepared(network.backbone, runtime)
+        self.head = copy.deepcopy(network.head()).eval()
+
+    @torch.no_grad()
+    def __call__(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head(self._backbone(batch))
+
+
+def _drift(features: Tensor, old: Tensor) -> Tensor:
+    return (features - old).square().sum() / old.square().sum().clamp(1e-12)
 
 
 def _with_own_statistics(network: Network) -> Network:

@@ -1,20 +1,30 @@
 """What a round's training is given, and what it gives back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lftl.data.pool import Pool
-from lftl.utils.arrays import NO_ROWS, Floats, Rows, digest
+from lftl.training.targets import Targets
+from lftl.utils.arrays import NO_ROWS, Array, Floats, Rows, digest
 
 
 @dataclass(frozen=True)
 class Guidance:
     """What distillation needs besides the labels."""
 
-    targets: Floats  # (N, C), the teacher's
+    targets: Targets
     base_classifier: Floats  # (C, D + 1), which the head is held near
     parent_logits: Floats | None  # (N, C), held out, if the parent was adapted to this pool
     source_logits: Floats  # (N, C)
-    taught: Rows  # (N,) the classes that the backbone last trained on; at first, its own
+    taught: Rows  # (N,) the decisions that the backbone last trained on; at first, its own
+
+
+class KeptImages(NamedTuple):
+    """Images of an earlier domain, with the (K, C) outputs that the model should keep giving."""
+
+    pool: Pool
+    targets: Floats
 
 
 @dataclass(frozen=True)
@@ -28,17 +38,19 @@ class RoundData:
     guidance: Guidance | None = None
     source: tuple[Pool, Rows] | None = None  # source images and their classes, for S-LFTL
     held_out: Rows = field(default_factory=NO_ROWS.copy)  # rows that nothing may be fitted to
+    kept: Sequence[KeptImages] = ()
 
     def fingerprint(self) -> int:
         source = (self.source[0].digests, self.source[1]) if self.source else ()
-        targets = (self.guidance.targets,) if self.guidance else ()
+        targets: list[Array] = [self.guidance.targets.outputs] if self.guidance else []
+        targets += [column for pool, wanted in self.kept for column in (pool.digests, wanted)]
         columns = (self.pool.digests, self.rows, self.classes, self.held_out, *source, *targets)
         return digest(b"".join(column.tobytes() for column in columns))
 
 
 @dataclass(frozen=True)
 class AdaptationState:
-    """A model's state on the pool, before or after a round. `Round` explains the last four."""
+    """A model's state on the pool, before or after a round. `Round` explains the last five."""
 
     features: Floats
     logits: Floats
@@ -49,3 +61,4 @@ class AdaptationState:
     steps: int = 0
     shortfall: float | None = None
     fell_back: bool = False
+    reject_below: float | None = None

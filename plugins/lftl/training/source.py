@@ -19,9 +19,9 @@ from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.models.backbones import describe_backbone
 from lftl.models.network import Network
-from lftl.models.records import fingerprint, new_network, record, weights_of
+from lftl.models.records import new_network, record, weights_of
 from lftl.models.split import split
-from lftl.store.checkpoint import Model
+from lftl.store.checkpoint import Model, fingerprint
 from lftl.store.savepoints import Savepoint
 from lftl.training.activations import inputs_after
 from lftl.training.batches import shuffled_batches

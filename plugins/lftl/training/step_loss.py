@@ -10,6 +10,7 @@ from torch.nn import functional
 from lftl.models.network import Network
 from lftl.training import losses
 from lftl.training.objectives.base import Objective, Output, Position, View
+from lftl.training.replay import Rehearsal
 from lftl.training.runtime import Runtime
 
 
@@ -25,6 +26,7 @@ def training_forward(
 class StepLoss:
     objective: Objective
     replay: Callable[[Tensor], Tensor] | None = None  # a loss on unlabelled inputs
+    rehearsal: Rehearsal | None = None
 
     def __call__(
         self,
@@ -32,10 +34,14 @@ class StepLoss:
         labelled: View | None,
         source: View | None,
         position: Position,
+        kept: View | None = None,
     ) -> Tensor:
-        """The targets of `labelled` are its anchors and classes, (2, B). `source`'s are classes."""
+        """The targets of `labelled` are its anchors and classes, (2, B).
+
+        Those of `source` are classes, and those of `kept` are probabilities.
+        """
         recipe, terms = self.objective.recipe, []
-        outputs = iter(self._outputs([*views.values(), *filter(None, (labelled, source))]))
+        outputs = iter(self._outputs([*views.values(), *filter(None, (labelled, source, kept))]))
         unlabelled = {name: next(outputs) for name in views}
         if labelled:
             features, logits, (anchors, classes) = next(outputs)
@@ -43,6 +49,8 @@ class StepLoss:
             terms.append(recipe.beta_labels * self._cross_entropy(logits, classes))
         if source:
             terms.append(recipe.beta_source * self._cross_entropy(*next(outputs)[1:]))
+        if kept and self.rehearsal:
+            terms.append(recipe.beta_keep * self.rehearsal.loss(kept.inputs, *next(outputs)))
         if views:
             terms.append(self.objective.loss(unlabelled, position))
             if self.replay:

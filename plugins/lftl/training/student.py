@@ -12,8 +12,9 @@ from lftl.models.network import set_classifier
 from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inference import infer
 from lftl.training.round_data import AdaptationState, Guidance
+from lftl.training.targets import Targets
 from lftl.training.trainer import FULL_INTENSITY, Intensity, Trainer
-from lftl.training.validation import Validation, shortfall
+from lftl.training.validation import Validation
 from lftl.utils.arrays import Floats, logits_of
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,16 @@ class Student:
             )
         momentum = self._recipe.bank_momentum
         bank = momentum * end.features[self._data.rows] + (1 - momentum) * end.bank
-        return replace(end, bank=bank)
+        return replace(end, bank=bank, reject_below=self._threshold(end))
+
+    def _threshold(self, state: AdaptationState) -> float | None:
+        if not self._guidance.targets.other.any():
+            return None
+        rows = self._check(state).rows
+        if not self._guidance.targets.other[rows].round().any():  # too small a pool to hold any out
+            rows = np.arange(len(state.logits))
+        logits = state.logits if state.held_out_logits is None else state.held_out_logits
+        return self._guidance.targets[rows].best_threshold(logits[rows])
 
     def _with_new_head(self, state: AdaptationState) -> AdaptationState:
         check, base = self._check(state), self._guidance.base_classifier
@@ -73,15 +83,16 @@ class Student:
         data, recipe, targets = self._data, self._recipe, self._guidance.targets
         weights = np.full(len(features), recipe.beta_pseudo, np.float32)
         weights[data.rows], weights[data.held_out] = recipe.head_label_weight, 0
-        if not data.source:
-            return HeadData(features, targets, weights)
-        images, classes = data.source
-        source_weight = np.float32(recipe.beta_source * len(features) / len(classes))
-        return HeadData(
-            np.vstack([features, self._trainer.pool_outputs(self._trainer.pooled(images))[0]]),
-            np.vstack([targets, classes[:, None] == np.arange(targets.shape[1])]),
-            np.concatenate([weights, np.full(len(classes), source_weight)]),
-        )
+        parts = [(features, targets.outputs, weights, 1 - targets.other)]
+        others = [(*kept, recipe.beta_keep) for kept in data.kept]
+        if data.source:
+            one_hot = Targets.of_labels(data.source[1], targets.classes.shape[1]).outputs
+            others.append((data.source[0], one_hot, recipe.beta_source))
+        for images, wanted, beta in others:  # each weighs `beta` times as much as the pool
+            weight = np.full(len(images), beta * len(features) / len(images), np.float32)
+            found = self._trainer.pool_outputs(self._trainer.pooled(images))[0]
+            parts.append((found, wanted, weight, np.zeros_like(weight)))
+        return HeadData(*(map(np.concatenate, zip(*parts, strict=True)) if others else parts[0]))
 
     def _intensity(self, state: AdaptationState) -> Intensity | None:
         """How hard to train the backbone, if at all."""
@@ -89,7 +100,7 @@ class Student:
         if recipe.depth != "auto":
             return FULL_INTENSITY if recipe.depth == "backbone" else None
         # How far the teacher has moved from all that the backbone has been taught.
-        drift = shortfall(self._guidance.targets, self._guidance.taught)
+        drift = self._guidance.targets.shortfall(self._guidance.taught)
         if state.deep:
             gap, tolerated = drift, recipe.tolerated_drift
         elif self._is_guided:

@@ -22,7 +22,7 @@ from lftl.training.epochs import SourceImages, Training
 from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.objectives.base import Context
-from lftl.training.replay import Replay
+from lftl.training.replay import KeptInputs, Rehearsal, Replay
 from lftl.training.round_data import AdaptationState, RoundData
 from lftl.training.runtime import Runtime
 from lftl.utils.arrays import NO_ROWS, Floats, Rows
@@ -90,6 +90,7 @@ class Trainer:
         if recipe.beta_replay and has_batch_norm(tail):
             old = data.guidance.base_classifier if data.guidance else classifier_of(tail)
             replay = Replay(tail, old, inputs, recipe, runtime, self.rng)
+        kept = [KeptInputs(self._inputs_after(trunk, pool), wanted) for pool, wanted in data.kept]
         context = Context(
             network=tail,
             inputs=inputs,
@@ -102,9 +103,10 @@ class Trainer:
             recipe=recipe,
             runtime=runtime,
             first_outputs=first_outputs,
-            targets=data.guidance.targets if data.guidance else None,
+            targets=data.guidance.targets.outputs if data.guidance else None,
         )
-        return Training(context, source, replay, intensity.steps)
+        rehearsal = Rehearsal(tail, kept, recipe, runtime) if kept else None
+        return Training(context, source, replay, intensity.steps, rehearsal)
 
     def pooled(self, pool: Pool | None = None) -> StoredActivations:
         """The present backbone's outputs, by default on the round's pool."""

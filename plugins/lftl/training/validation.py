@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from lftl.config.settings import Recipe
+from lftl.training.targets import Targets
 from lftl.utils.arrays import Digests, Floats, Rows, softmax
 
 
@@ -16,11 +17,11 @@ class Validation:
 
     fold_of: Rows  # (N,)
     rows: Rows  # (V,) the pool rows that are judged
-    targets: Floats  # (V, C)
+    targets: Targets  # of those rows
     confidence: float  # that a difference needs to count
 
     @classmethod
-    def of_head(cls, digests: Digests, targets: Floats, recipe: Recipe) -> Self:
+    def of_head(cls, digests: Digests, targets: Targets, recipe: Recipe) -> Self:
         """As many folds as give enough images. Content decides the fold, so copies share one."""
         fold_of = _folds(digests, recipe)
         sizes = np.bincount(fold_of, minlength=recipe.folds).cumsum()
@@ -28,19 +29,21 @@ class Validation:
         return cls(fold_of, rows, targets[rows], recipe.confidence)
 
     @classmethod
-    def of_backbone(cls, digests: Digests, targets: Floats, labelled: Rows, recipe: Recipe) -> Self:
+    def of_backbone(
+        cls, digests: Digests, targets: Targets, labelled: Rows, recipe: Recipe
+    ) -> Self:
         fold_of = _folds(digests, recipe)
         fold_of[np.isin(digests, digests[labelled])] = -1
         rows = np.flatnonzero(fold_of == 0)
         return cls(fold_of, rows, targets[rows], recipe.confidence)
 
     def without(self, rows: Rows) -> Self:
-        judged = ~np.isin(self.rows, rows)
+        judged = np.flatnonzero(~np.isin(self.rows, rows))
         return replace(self, rows=self.rows[judged], targets=self.targets[judged])
 
     def losses(self, logits: Floats) -> Floats:
         """(V,) Brier scores of (V, C) logits. NaN gets the worst."""
-        return np.nan_to_num(np.square(softmax(logits) - self.targets).sum(axis=1), nan=2)
+        return np.nan_to_num(np.square(softmax(logits) - self.targets.outputs).sum(axis=1), nan=2)
 
     def is_better(self, logits: Floats, than: Floats) -> bool:
         """Whether the first logits are more accurate, and have a lower loss by a paired t-test."""
@@ -51,13 +54,7 @@ class Validation:
         return bool(gains.mean() > stdtrit(len(gains) - 1, self.confidence) * noise)
 
     def shortfall(self, logits: Floats) -> float:
-        return shortfall(self.targets, logits.argmax(axis=1))
-
-
-def shortfall(targets: Floats, classes: Rows) -> float:
-    """How much less accurate than the teacher these `classes` are, by its own (N, C) `targets`."""
-    chosen = targets[np.arange(len(classes)), classes]
-    return float((targets.max(axis=1) - chosen).sum() / max(1, len(classes)))
+        return self.targets.shortfall(self.targets.best_decisions(logits))
 
 
 def _folds(digests: Digests, recipe: Recipe) -> Rows:

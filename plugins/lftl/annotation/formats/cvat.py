@@ -7,14 +7,15 @@ from pathlib import Path
 from xml.parsers import expat
 
 from lftl.annotation.formats.folders import write_copies
-from lftl.annotation.questions import SKIP, Question, Reply, Ticket
+from lftl.annotation.questions import Question, Reply, Ticket
+from lftl.store.checkpoint import OTHER, SKIP
 from lftl.utils.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit
 from lftl.utils.text import lines_of
 
 
 def write(folder: Path, questions: Sequence[Question], classes: Sequence[str]) -> None:
     write_copies(folder / "images", questions)
-    labels = [{"name": name, "type": "tag", "attributes": []} for name in (*classes, SKIP)]
+    labels = [{"name": name, "type": "tag", "attributes": []} for name in (*classes, OTHER, SKIP)]
     (folder / "labels.json").write_text(json.dumps(labels, indent=2))
 
 

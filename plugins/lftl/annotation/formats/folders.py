@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from lftl.annotation.questions import SKIP, Question, Reply, Ticket
+from lftl.annotation.questions import Question, Reply, Ticket
 from lftl.data.listing import is_image_name, is_litter
 from lftl.data.thumbnails import jpeg
+from lftl.store.checkpoint import OTHER, SKIP
 from lftl.utils.text import as_file_name
 
 _NOT_IN_FOLDER_NAMES = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|[. ]$')
@@ -16,7 +17,7 @@ _UNANSWERED = "no_label"  # CVAT's name
 
 def write(folder: Path, questions: Sequence[Question], classes: Sequence[str]) -> None:
     write_copies(folder, questions)
-    for name in (*classes, SKIP):
+    for name in (*classes, OTHER, SKIP):
         (folder / as_file_name(_folder_name(name))).mkdir(exist_ok=True)
 
 

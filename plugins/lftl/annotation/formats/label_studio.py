@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from lftl.annotation.questions import SKIP, Question, Reply, Ticket
+from lftl.annotation.questions import Question, Reply, Ticket
 from lftl.data.thumbnails import data_address, jpeg
 from lftl.errors import LftlError
+from lftl.store.checkpoint import OTHER, SKIP
 from lftl.utils.text import parse_json
 
 _SHORT_LIST = 20
@@ -34,7 +35,7 @@ def write(folder: Path, questions: Sequence[Question], classes: Sequence[str]) -
     ElementTree.SubElement(view, "Image", name="image", value="$image", maxWidth="640px")
     layout = "vertical" if len(classes) <= _SHORT_LIST else "select"
     choices = ElementTree.SubElement(view, "Choices", name="label", toName="image", layout=layout)
-    for name in (*classes, SKIP):  # the Skip button is lost in JSON-MIN and CSV exports
+    for name in (*classes, OTHER, SKIP):  # the Skip button is lost in JSON-MIN and CSV exports
         ElementTree.SubElement(choices, "Choice", value=name)
     ElementTree.indent(view)
     folder.mkdir()

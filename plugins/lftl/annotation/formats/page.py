@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lftl.annotation.questions import SKIP, Question
+from lftl.annotation.questions import Question
 from lftl.data.names import Names
 from lftl.data.thumbnails import data_address, jpeg
+from lftl.store.checkpoint import OTHER, SKIP
 from lftl.utils.arrays import digest
 from lftl.utils.pages import write_page
 
@@ -17,6 +18,7 @@ def write(path: Path, questions: Sequence[Question], classes: Sequence[str]) -> 
         "key": f"lftl-{name}",  # all local files may share one storage
         "download": f"answers-{name[:6]}.csv",
         "skip": SKIP,
+        "other": OTHER,
         "classes": list(classes),
         "written": [f"[{c}]" if names.lookalikes(c) else c for c in classes],
         "images": [
