@@ -13,10 +13,10 @@ PATH = click.Path(path_type=Path)
 
 
 class Command(click.Command):
-    """An option that may be repeated with paths may also be followed by several, as by a glob."""
+    """An option that may be repeated with paths or numbers may also be followed by several."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        options = [p for p in self.params if p.multiple and isinstance(p.type, click.Path)]
+        options = [p for p in self.params if p.multiple and p.type in (PATH, click.FLOAT)]
         lists = {name for option in options for name in option.opts}
         spread, taking = list[str](), None
         for argument in args:
@@ -28,6 +28,22 @@ class Command(click.Command):
         return super().parse_args(ctx, spread)
 
 
+def _register(_context: click.Context, _option: click.Parameter, module: str | None) -> None:
+    if module:
+        from lftl import ranks
+        from lftl.porting import register_module
+
+        ranks.everywhere(register_module, module)
+
+
+module = click.option(
+    "--module",
+    envvar="LFTL_MODULE",
+    metavar="PACKAGE:BUILD",
+    callback=_register,
+    expose_value=False,
+    help="For a model that was imported with --module: the same again.",
+)
 cur = click.option("--cur", required=True, type=PATH, help="The current checkpoint.")
 pool = click.option(
     "--pool",

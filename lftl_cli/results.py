@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lftl.config.preprocessing import Preprocessing
+from lftl.config.preprocessing import Preprocessing, written
 from lftl_cli.terminal import percent, print_table, say
 
 if TYPE_CHECKING:
@@ -11,10 +11,13 @@ if TYPE_CHECKING:
 
 
 def describe_inputs(inputs: Preprocessing) -> str:
-    sides = "the shorter side" if inputs.keep_aspect else "both sides"
+    how = "resized to cover" if inputs.keep_aspect else "both sides resized to"
+    if inputs.keep_aspect and isinstance(inputs.resize, int):
+        how = "the shorter side resized to"
+    colours = "grey" if inputs.channels == 1 else "BGR" if inputs.bgr else "RGB"
     return (
-        f"Inputs: RGB, {sides} resized to {inputs.resize} ({inputs.interpolation}), centre crop "
-        f"{inputs.crop}, scaled to 0..1, mean {list(inputs.mean)}, std {list(inputs.std)}."
+        f"Inputs: {colours}, {how} {written(inputs.resize)} ({inputs.interpolation}), centre crop "
+        f"{written(inputs.crop)}, scaled to 0..1, mean {list(inputs.mean)}, std {list(inputs.std)}."
     )
 
 

@@ -8,6 +8,7 @@ import torch
 from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
+from lftl.modal import VPAClassifier
 from lftl.models.records import new_network
 from lftl.store.checkpoint import Architecture
 from lftl.store.hdf5 import loaded
@@ -134,10 +135,46 @@ def changed_parameters(first, second):
     return {name for name in learnt if not np.array_equal(a[name], b[name])}
 
 
+def lively(model, shape):
+    """`model` in eval mode, with weights and statistics that let an input show in its outputs."""
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.abs().max() < 1e-3:
+                parameter.normal_(0, 0.05)
+        for layer in model.eval().modules():
+            if hasattr(layer, "running_mean"):
+                layer.train().momentum = 1.0
+        model(torch.randn(4, *shape) + torch.randn(4, shape[0], 1, 1))
+        for name, buffer in model.named_buffers():
+            if name.endswith("running_var"):
+                buffer += 0.1 * buffer.mean()
+    return model.eval()
+
+
+def logits_in_lftl(checkpoint, files):
+    classifier = VPAClassifier(checkpoint, files, settings={"precision": "float32"})
+    return classifier.decision_function(files)
+
+
+def logits_of(model, prepare, files):
+    with torch.no_grad():
+        output = model.eval()(torch.stack([prepare(Image.open(file)) for file in files]))
+    return getattr(output, "logits", output).numpy()
+
+
+def assert_same(actual, expected, share=0.01):
+    """To within this share of how much the outputs differ between images."""
+    assert np.ptp(expected, axis=0).max() > 1e-3  # or any preprocessing would pass
+    assert np.abs(actual - expected).max() < share * np.ptp(expected, axis=0).max()
+
+
 def scrambled(name):
     """Fresh networks have zeros and ones that would hide a dropped branch."""
     torch.manual_seed(0)
-    network = new_network(Architecture(name, 8, 32 if "vit" in name else None), 3, 32, "none")
+    network = new_network(
+        Architecture(name, 8, 32 if "vit" in name else None), 3, (3, 32, 32), "none"
+    )
     for tensor in network.state_dict().values():
         if tensor.ndim == 1:
             tensor.uniform_(0.3, 0.7)

@@ -9,7 +9,7 @@ import argparse
 import warnings
 from pathlib import Path
 
-from benchmarks.shifts import accuracy, audits, harm
+from benchmarks.shifts import accuracy, audits, chains, harm, real_pools
 from benchmarks.shifts.suite import Suite
 from benchmarks.shifts.tasks import TASKS
 
@@ -22,6 +22,11 @@ PARTS = {
     "guides": accuracy.guides,
     "vpa": accuracy.vpa_terms,
     "audit": audits.coverage,
+    "junk": real_pools.junk,
+    "new-class": real_pools.new_class,
+    "init": real_pools.no_model,
+    "keep": real_pools.keep,
+    "chains": chains.chains,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

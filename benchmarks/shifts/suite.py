@@ -1,7 +1,7 @@
 """Running lftl on a task of the suite, and keeping each result so that a rerun resumes."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,6 +29,7 @@ class Case:
     batches: tuple[int, ...] = FIVE_ROUNDS
     task: object = lambda task: task
     weights: object = lambda state: state
+    start: object = None  # gives the first checkpoint of a task, if that is not its source model
     wrong_every: int = 0  # one label in this many names the next class instead
     settings: dict = field(default_factory=dict)
 
@@ -83,37 +84,47 @@ class Suite:
     def listed(self, task, part):
         """An image list. The pool's has no labels, so that none can reach lftl unasked."""
         path = Path(self.scratch.name, f"{part}.txt")
-        names = dict(zip(task.classes, task.names or task.classes, strict=True))
-        lines = (f"{file} {names[c] * (part != 'pool')}" for file, c in getattr(task, part))
+        examples, labelled = getattr(task, part), part not in ("pool", "keep")
+        names = {label: task.name_of(label) * labelled for label in {c for _, c in examples}}
+        lines = (f"{file} {names[label]}" for file, label in examples)
         path.write_text("\n".join(line.strip() for line in lines))
         return path
 
     def accuracies(self, checkpoint, task):
-        return {
-            part: 100 * rounds.evaluate(checkpoint, self.listed(task, part)).accuracy
-            for part in ("unseen", "skewed_unseen", "old_domain")
-            if getattr(task, part)
-        }
+        figures = {}
+        for part in ("unseen", "skewed_unseen", "old_domain"):
+            if getattr(task, part):
+                result = rounds.evaluate(checkpoint, self.listed(task, part))
+                figures[part] = 100 * result.accuracy
+                figures |= vars(result.rejection) if result.rejection else {}
+        return figures
 
-    def _run(self, case, task, seed):
-        state = case.weights(self.source_weights(task, case.architecture))
-        task = case.task(task)
-        checkpoint = self.imported(task, state, case.architecture)
+    def adapted(self, checkpoint, task, case, seed):
+        """After each round of the `case`: the checkpoint, and its figures."""
         pool, truth = open_pool(self.listed(task, "pool")), dict(task.pool)
-        classes = np.array([task.classes.index(truth[pool.root / i]) for i in pool.ids])
-        answers = dict(zip(pool.ids, classes, strict=True))
+        answers = {image: task.name_of(truth[pool.root / image]) for image in pool.ids}
         options = {"pool": pool, "seed": seed, "flip": task.flip, **case.settings}
-        names = checkpoint.model.classes
-        entries, asked = [{"labels": 0, **self.accuracies(checkpoint, task)}], 0
+        keep = self.listed(task, "keep") if task.keep else ()
+        names, asked = list(checkpoint.model.classes), 0
         for size in case.batches:
             started, labels = time.perf_counter(), {}
             for image in rounds.score(checkpoint, budget=size, **options).images if size else ():
-                asked += 1
-                lies = bool(case.wrong_every) and asked % case.wrong_every == case.wrong_every // 2
-                labels[image] = names[(answers[image] + lies) % len(names)]
-            checkpoint = rounds.adapt(checkpoint, labels, **options)
-            entry = vars(checkpoint.history[-1]) | {"seconds": time.perf_counter() - started}
+                asked, labels[image] = asked + 1, answers[image]
+                if case.wrong_every and asked % case.wrong_every == case.wrong_every // 2:
+                    labels[image] = names[(names.index(answers[image]) + 1) % len(names)]
+            checkpoint = rounds.adapt(checkpoint, labels, keep=keep, **options)
+            entry = asdict(checkpoint.history[-1]) | {"seconds": time.perf_counter() - started}
             if (consensus := checkpoint.pool.consensus) is not None:
-                entry["teacher"] = 100 * np.mean(loaded(consensus).argmax(axis=1) == classes)
-            entries.append(entry | self.accuracies(checkpoint, task))
-        return entries
+                taught = np.array(names)[loaded(consensus).argmax(axis=1)]
+                entry["teacher"] = 100 * np.mean(taught == list(answers.values()))
+            yield checkpoint, entry | self.accuracies(checkpoint, task)
+
+    def _run(self, case, original, seed):
+        task = case.task(original)
+        if case.start:
+            checkpoint = case.start(task)
+        else:
+            state = case.weights(self.source_weights(original, case.architecture))
+            checkpoint = self.imported(task, state, case.architecture)
+        first = {"labels": 0, **self.accuracies(checkpoint, task)}
+        return [first, *(entry for _, entry in self.adapted(checkpoint, task, case, seed))]

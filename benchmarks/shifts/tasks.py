@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lftl.store.checkpoint import OTHER
+
 TUNING = ("solar", "grocery", "digits", "sketch")
 HELD_OUT = ("waste", "satellite", "plants", "pcb")
 TASKS = TUNING + HELD_OUT
@@ -21,10 +23,15 @@ class Task:
     unseen: Examples
     names: list[str] | None = None  # what lftl is told that the classes are called
     skewed_unseen: Examples | None = None
+    keep: Examples | None = None  # old-domain images that lftl is given, without their labels
 
     @property
     def classes(self):
         return sorted({label for _, label in self.source})
+
+    def name_of(self, label):
+        """What lftl calls it. An image of another task is of no class."""
+        return dict(zip(self.classes, self.names or self.classes, strict=True)).get(label, OTHER)
 
     @property
     def flip(self):

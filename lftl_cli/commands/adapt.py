@@ -9,6 +9,7 @@ from lftl_cli.terminal import say
 
 @click.command("adapt", cls=options.Command)
 @options.cur
+@options.module
 @options.pool
 @options.keep
 @click.option(

@@ -10,6 +10,7 @@ from lftl_cli.terminal import percent, print_json, print_table
 
 @click.command("evaluate")
 @options.cur
+@options.module
 @click.option(
     "--data",
     type=options.PATH,

@@ -9,14 +9,15 @@ from lftl_cli.terminal import say
 
 @click.command("export")
 @options.cur
+@options.module
 @click.option(
     "--format",
     "format_",
     default="state-dict",
     show_default=True,
-    type=click.Choice(["state-dict", "safetensors", "shot", "onnx"]),
+    type=click.Choice(["state-dict", "safetensors", "hf", "pt2", "onnx", "shot"]),
 )
-@click.option("--out", required=True, type=options.PATH, help="A file; for shot, a folder.")
+@click.option("--out", required=True, type=options.PATH, help="A file; for hf and shot, a folder.")
 @options.force
 def command(cur: Path, format_: str, out: Path, force: bool) -> None:
     """Write the model in a form that loads without lftl."""

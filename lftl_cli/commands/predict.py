@@ -1,5 +1,6 @@
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -8,9 +9,11 @@ from lftl_cli import options
 
 @click.command("predict")
 @options.cur
+@options.module
 @click.option("--data", type=options.PATH, help="A folder, list or image. Default: the pool.")
+@options.with_settings()
 @options.device
-def command(cur: Path, data: Path | None, device: str) -> None:
+def command(cur: Path, data: Path | None, settings: dict[str, Any], device: str) -> None:
     """Print each image's class and confidence, as CSV.
 
     A model that has learnt (other) also says which images it rejects as of no class.
@@ -20,7 +23,7 @@ def command(cur: Path, data: Path | None, device: str) -> None:
     from lftl.loop.arguments import open_checkpoint
 
     checkpoint, header = open_checkpoint(cur), ("image", "predicted", "confidence")
-    rows = rounds.predict(checkpoint, data, device=device)
+    rows = rounds.predict(checkpoint, data, device=device, **settings)
     if (threshold := checkpoint.reject_below) is None:
         write_table(sys.stdout, header, rows)
     else:

@@ -18,6 +18,7 @@ def _listed(_context: click.Context, _option: click.Parameter, values: Sequence[
 
 @click.command("run", cls=options.Command)
 @options.cur
+@options.module
 @options.pool
 @options.keep
 @click.option("--out", required=True, type=options.PATH, help="The folder for the checkpoints.")

@@ -10,6 +10,7 @@ from lftl_cli.terminal import say
 
 @click.command("score", cls=options.Command)
 @options.cur
+@options.module
 @click.option("--prev", type=options.PATH, help="The model to contrast with. Default: the parent.")
 @options.pool
 @click.option("--budget", metavar="N|N%", help="The batch's size. Default: the last round's.")

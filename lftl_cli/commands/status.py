@@ -15,9 +15,8 @@ from lftl_cli.terminal import print_json, print_table
 def command(checkpoint: Path, as_json: bool) -> None:
     """Show a checkpoint's rounds and labels, and the next command."""
     from lftl.status import status_of
-    from lftl.store.checkpoint_file import load_checkpoint
 
-    status, cur = status_of(load_checkpoint(checkpoint)), shlex.quote(str(checkpoint))
+    status, cur = status_of(checkpoint), shlex.quote(str(checkpoint))
     if status.pool is None:
         following = f"lftl score --cur {cur} --pool FOLDER --budget 50 --format html"
     elif status.unlabelled:

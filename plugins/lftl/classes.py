@@ -86,7 +86,8 @@ def _found(groups: Groups, typed: ClassList) -> list[str]:
     classes, found = list(groups), []
     names = Names("class", classes)
     for text in [typed] if isinstance(typed, str) else typed:
-        whole = names.find(text) is not None
+        index = names.find(text)  # which also finds the class 2 for "2,0"
+        whole = index is not None and ("," in classes[index] or "," not in text)
         for part in [text] if whole else filter(None, _cells(text)):
             if (index := names.find(part)) is None:
                 raise LftlError(f"There is an {names.complaint(part)}. lftl classes lists them.")

@@ -1,8 +1,10 @@
 """The error for mistakes that a user can mend, and helpers for wording it."""
 
 import difflib
+import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from pathlib import Path
 
 _MOST_PROBLEMS = 100
 _MOST_LETTERS = 300
@@ -10,6 +12,13 @@ _MOST_LETTERS = 300
 
 class LftlError(ValueError):
     """A mistake in the input. The message gives the cause and the remedy."""
+
+
+def as_path(value: object, what: str) -> Path:
+    """An argument from Python that must be a path."""
+    if not isinstance(value, str | os.PathLike):
+        raise LftlError(f"{what} must be a path, and not of the type {type(value).__name__}.")
+    return Path(os.path.expanduser(value))  # noqa: PTH111 (Path's raises for `~name`)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -2,24 +2,23 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from lftl.config.preprocessing import Preprocessing
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
-from lftl.data.class_lists import read_class_list
-from lftl.errors import LftlError
-from lftl.loop.arguments import (
-    CheckpointSource,
-    check_output,
-    open_checkpoint,
-)
+from lftl.data.class_lists import class_names
+from lftl.errors import LftlError, as_path
+from lftl.loop.arguments import CheckpointSource, check_output, open_checkpoint
 from lftl.models import exporting, importing
-from lftl.models.users_models import register_module
+from lftl.models.hub import from_hub
+from lftl.models.own_modules import ModuleSource, register_module
 from lftl.store.atomic import atomic_path
-from lftl.store.checkpoint import Checkpoint, ClassChanges
+from lftl.store.checkpoint import Checkpoint
 from lftl.store.checkpoint_file import save_checkpoint
 
 __all__ = ["export_model", "import_model", "init_model", "register_module", "to_module"]
@@ -27,47 +26,69 @@ log = logging.getLogger(__name__)
 _WRITERS = {
     "state-dict": exporting.write_state_dict,
     "safetensors": exporting.write_safetensors,
+    "hf": exporting.write_hf,
+    "pt2": exporting.write_pt2,
     "shot": exporting.write_shot,
     "onnx": exporting.write_onnx,
 }
 
 
 def import_model(
-    module: nn.Module | None = None,
+    module: ModuleSource | None = None,
     out: str | Path | None = None,
     *,
     weights: str | Path | None = None,
     backbone: str | None = None,
     shot: str | Path | None = None,
-    hub: str | None = None,
+    hub: str | Path | None = None,
     classes: Sequence[str] | str | Path | None = None,
+    check: str | Path | None = None,
     recipe: RecipeSource = "default",
     settings: Mapping[str, object] | None = None,
     force: bool = False,
-    **preprocessing: Any,
+    **options: Any,
 ) -> Checkpoint:
-    """A first checkpoint from a module, `weights` and `backbone`, SHOT's folder or a `hub` name.
+    """A first checkpoint from a model that exists already.
 
-    `classes` are the names in the order of the logits, or a file of them. `settings` change
-    the `recipe` that the checkpoint remembers. Further arguments correct the fields of
-    `Preprocessing`, which default to those of the model's library.
+    Args:
+        module: an `nn.Module`, or what `--module` takes. It gets the `weights`, if there are any.
+        weights: a state dict, a training checkpoint, safetensors or an ONNX file.
+        backbone: their architecture in torchvision or timm. Default: the one that they fit.
+        shot: a folder with SHOT's three files.
+        hub: a Hugging Face repository or folder.
+        classes: the names in the order of the outputs, or a file of them.
+        check: labelled images, or a CSV of the model's own predictions, to test the import on.
+        options: `key`, `activation`, `transform_input`, corrections to the fields of
+            `Preprocessing`, and settings. Settings may also be given as `settings`.
     """
-    chosen = load_recipe(recipe, settings, stored=Recipe())
-    parts = [file for folder in (shot, hub) if folder for file in Path(folder).glob("*")]
-    check_output(out, force, weights, classes, recipe, *parts)
-    names = read_class_list(Path(classes)) if isinstance(classes, str | Path) else classes
-    given = [source for source in (module, weights, shot, hub) if source is not None]
-    if len(given) != 1 or (weights is None) != (backbone is None):
-        raise LftlError("Give one model: --weights with --backbone, --shot, or --hub.")
+    hints = importing.Hints(**_taken(options, importing.Hints))
+    changes = _taken(options, Preprocessing)
+    chosen = load_recipe(recipe, {**(settings or {}), **options}, stored=Recipe())
+    parts = [f for place in (shot, hub) if place for f in as_path(place, "A folder").glob("*")]
+    check_output(out, force, module, weights, classes, check, recipe, *parts)
+    names = None if classes is None else class_names(classes)
+    file = None if weights is None else as_path(weights, "The weights")
+    is_onnx = file is not None and file.suffix.lower() == ".onnx"
+    given = [module is not None or file is not None, shot is not None, hub is not None]
+    if sum(given) != 1 or (backbone and (module is not None or not file or is_onnx)):
+        raise LftlError(
+            "Give one model: --weights, with --backbone or --module or alone; --shot; or --hub."
+        )
     if module is not None:
-        imported = importing.from_module(module, preprocessing)
-    elif weights and backbone:
-        imported = importing.from_weights(Path(weights), backbone, preprocessing)
+        imported = importing.from_module(module, file, hints, changes)
+    elif file and is_onnx:
+        imported = importing.from_onnx(file, changes)
+    elif file:
+        imported = importing.from_weights(file, backbone and str(backbone), hints, changes)
     elif shot:
-        imported = importing.from_shot(Path(shot), preprocessing)
+        imported = importing.from_shot(as_path(shot, "A folder"), changes)
     else:
-        imported = importing.from_hub(str(hub), preprocessing)
-    checkpoint = Checkpoint(imported.as_model(names), chosen)
+        imported = from_hub(str(hub), changes)
+    checkpoint = Checkpoint(imported.as_model(names), chosen, packaging=imported.packaging)
+    if check is not None:
+        from lftl.evaluation.preprocessing_check import check_preprocessing
+
+        check_preprocessing(imported, checkpoint.model.classes, as_path(check, "The check"))
     if not names and not imported.classes:
         log.warning("The classes are named 0, 1, 2 and so on. --classes gives them names.")
     if out is not None:
@@ -91,11 +112,10 @@ def init_model(
     # There is no old domain to rehearse.
     chosen = load_recipe(load_recipe(recipe).updated({"beta_replay": 0}), settings)
     check_output(out, force, classes, recipe, chosen.backbone, chosen.backbone_weights)
-    names = read_class_list(Path(classes)) if isinstance(classes, str | Path) else list(classes)
-    if len(names) < 2:
+    if len(names := class_names(classes)) < 2:
         raise LftlError("A model needs at least 2 classes.")
     model = importing.from_backbone(chosen, len(names)).as_model(names)
-    checkpoint = Checkpoint(model, chosen, class_changes=ClassChanges(dict.fromkeys(names, 0)))
+    checkpoint = Checkpoint(model, chosen)
     if out is not None:
         save_checkpoint(checkpoint, out, overwrite=force)
     return checkpoint
@@ -104,15 +124,23 @@ def init_model(
 def export_model(
     cur: CheckpointSource, format: str, out: str | Path, *, force: bool = False
 ) -> None:
-    """Write the model as state-dict, safetensors, onnx, or shot (a folder)."""
-    if format not in _WRITERS:
+    """Write the model as state-dict, safetensors, onnx or pt2, or as a folder: hf or shot."""
+    if str(format) not in _WRITERS:
         raise LftlError(f"The format is {format!r}, but must be one of {', '.join(_WRITERS)}.")
     checkpoint = open_checkpoint(cur)
     check_output(out, force, checkpoint)
-    with atomic_path(Path(out), overwrite=force and format != "shot") as partial:
+    if checkpoint.model.architecture.library == "onnx" and format != "onnx":
+        raise LftlError("A model that came as ONNX can only go back as ONNX. Add --format onnx.")
+    overwrite = force and format not in ("shot", "hf")
+    with atomic_path(as_path(out, "The output"), overwrite=overwrite) as partial:
         _WRITERS[format](checkpoint, partial)
 
 
 def to_module(cur: CheckpointSource) -> nn.Module:
     """The model in its own architecture, in eval mode: normalised images in, logits out."""
     return exporting.plain_classifier(open_checkpoint(cur).model)
+
+
+def _taken(options: dict[str, Any], kind: type) -> dict[str, Any]:
+    """Remove the options that are fields of the dataclass `kind`, and give them."""
+    return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}

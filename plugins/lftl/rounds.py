@@ -23,7 +23,7 @@ from lftl.data.descriptions import DescriptionSource
 from lftl.data.listing import Places, resolved
 from lftl.data.pool import Pool, file_digests, open_pool
 from lftl.data.truth import Truth
-from lftl.errors import LftlError
+from lftl.errors import LftlError, as_path
 from lftl.evaluation.audit import audit as audit_of
 from lftl.evaluation.metrics import Evaluation, measure, rejection
 from lftl.loop.adapting import adapt_round
@@ -149,7 +149,10 @@ def adapt(
     """
     checkpoint = described(open_checkpoint(cur), describe)
     chosen = load_recipe(recipe, settings, checkpoint.recipe)
-    sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
+    several = labels if isinstance(labels, list | tuple) else [labels]
+    sources = [
+        s if isinstance(s, Mapping) else as_path(s, "Labels outside a dict") for s in several
+    ]
     check_output(out, force, checkpoint, pool, keep, describe, recipe, *sources)
     images = prepared_pool(checkpoint, pool_for(checkpoint, pool), chosen, to_adapt=True)
 
@@ -183,6 +186,10 @@ def evaluate(
     if data is None and not checkpoint.pool:
         raise LftlError("This checkpoint has no pool yet. Name labelled images with --data.")
     pool, classes = pool_for(checkpoint, data), checkpoint.model.classes
+    if not pool.places:
+        raise LftlError(
+            "Accuracy needs labels: give class folders, or a list with labels, as data."
+        )
     try:
         truth = Truth(pool.places)
         truth.of(pool.ids, classes, checkpoint.aliases)  # a wrong folder fails before the pass
@@ -202,14 +209,20 @@ def evaluate(
 
 
 def predict(
-    cur: CheckpointSource, data: PoolSource | None = None, *, device: str = "auto"
+    cur: CheckpointSource,
+    data: PoolSource | None = None,
+    *,
+    device: str = "auto",
+    **settings: object,
 ) -> list[tuple[str, str, float]]:
-    """(image, class, confidence) for each readable image, in the order of their names."""
+    """(image, class, confidence) for each readable image, in the order of names or positions."""
     checkpoint = open_checkpoint(cur)
-    outputs = outputs_on(checkpoint, pool_for(checkpoint, data), checkpoint.recipe, device)
+    chosen = load_recipe(None, settings, checkpoint.recipe)
+    outputs = outputs_on(checkpoint, pool_for(checkpoint, data), chosen, device)
     probabilities = softmax(loaded(outputs.logits))
     names = [checkpoint.model.classes[index] for index in probabilities.argmax(axis=1)]
-    return sorted(zip(outputs.ids, names, probabilities.max(axis=1).tolist(), strict=True))
+    rows = zip(outputs.ids, names, probabilities.max(axis=1).tolist(), strict=True)
+    return sorted(rows, key=lambda row: (len(row[0]) * row[0].isdecimal(), row[0]))
 
 
 def recipe_in_force(
@@ -251,7 +264,8 @@ def _any_changed(questions: Sequence[Question], pool: Pool) -> bool:
     """Whether a pick is gone or is another picture now. A pool out of reach is taken as stored."""
     if not pool.is_on_disk:
         return False
-    files, digests = [q.file for q in questions], [q.ticket.digest for q in questions]
+    on_disk = {q.file: q.ticket.digest for q in questions if isinstance(q.file, Path)}
+    files, digests = list(on_disk), list(on_disk.values())
     return not all(map(Path.is_file, files)) or file_digests(files).tolist() != digests
 
 

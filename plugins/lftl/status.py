@@ -8,8 +8,9 @@ import numpy as np
 from lftl.annotation.ledger import unlabelled_rows
 from lftl.evaluation.audit import Audit, audit
 from lftl.evaluation.new_classes import NewClass, new_classes
+from lftl.loop.arguments import CheckpointSource, open_checkpoint
 from lftl.loop.outputs import pool_of
-from lftl.store.checkpoint import NO_CLASS, SKIPPED, Checkpoint, Round
+from lftl.store.checkpoint import NO_CLASS, SKIPPED, Round
 from lftl.store.hdf5 import loaded
 
 
@@ -41,7 +42,8 @@ class Status:
         return [*lines, *map(str, self.new_classes)]
 
 
-def status_of(checkpoint: Checkpoint) -> Status:
+def status_of(cur: CheckpointSource) -> Status:
+    checkpoint = open_checkpoint(cur)
     labels, classes, pool = checkpoint.labels, checkpoint.model.classes, checkpoint.pool
     counts = np.bincount(labels.classes[labels.trained], minlength=len(classes)).tolist()
     other = None if not pool or pool.other is None else loaded(pool.other)

@@ -183,7 +183,7 @@ def test_awkward_class_names_stay_text(r1, tmp_path):
     folders = [path for path in (tmp_path / "folder").iterdir() if path.is_dir()]
     for copy, folder in zip(list((tmp_path / "folder").glob("*.jpg")), folders, strict=True):
         copy.rename(folder / copy.name)
-    assert {reply.label for reply in read_replies(tmp_path / "folder")} == {*names, "(skip)"}
+    assert {reply.label for reply in read_replies(tmp_path / "folder")} == {*names, OTHER, SKIP}
 
 
 NAMES = st.text("aB7 .,/%<&\"'=\n猫", min_size=1, max_size=6)

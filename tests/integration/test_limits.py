@@ -17,7 +17,7 @@ from lftl.annotation.formats import trees
 from lftl.annotation.identities import KnownImages
 from lftl.annotation.questions import Ticket
 from lftl.config.recipe_files import load_recipe
-from lftl.data import class_lists, listing, tables
+from lftl.data import archives, class_lists, listing, tables
 from lftl.data.truth import Truth
 from lftl.evaluation import plots
 from lftl.evaluation.metrics import measure
@@ -103,7 +103,7 @@ def test_refusals_need_little_memory(tmp_path):
     with (tmp_path / "labels-huge.csv").open("wb") as file:
         file.truncate(MAX_TEXT_BYTES + 1)
     with (tmp_path / "labels-index.zip").open("wb") as file:
-        file.seek(size := trees.MAX_ARCHIVE_INDEX_BYTES + 1)
+        file.seek(size := archives.MAX_ARCHIVE_INDEX_BYTES + 1)
         file.write(struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, 1, 1, size, 0, 0))
     with zipfile.ZipFile(tmp_path / "labels-texts.zip", "w") as archive:
         for name in ("synsets.txt", "a.txt", "b.txt"):
@@ -151,7 +151,7 @@ def test_no_table_of_classes_by_classes_or_by_images():
         (listing, "MAX_ROWS", 3, lambda folder: listing.list_images(folder).entries),
         (class_lists, "MAX_CLASSES", 3, lambda folder: Truth(folder).class_names()),
         (trees, "MAX_ROWS", 5, lambda folder: trees.Folder(folder).names),
-        (trees, "MAX_ARCHIVE_FILES", 1, lambda folder: answers(folder / "l.zip")),
+        (archives, "MAX_ARCHIVE_FILES", 1, lambda folder: answers(folder / "l.zip")),
         (tables, "MAX_CELLS", 2, lambda folder: answers(folder / "l.csv")),
     ],
 )

@@ -9,6 +9,7 @@ from lftl import LftlError, rounds
 from lftl.config.preprocessing import Preprocessing
 from lftl.data.pixels import Pixels
 from lftl.data.pool import open_pool
+from lftl.models import frozen as frozen_module
 from lftl.models.network import WeightNormLinear
 from lftl.models.split import hold_early_layers, split
 from lftl.training.devices import choose_runtime
@@ -49,6 +50,27 @@ def test_the_tuned_pass_matches_the_plain_one(name, precision, tolerance):
     with torch.no_grad():
         expected, tuned = backbone(images), prepared(backbone, runtime)(images.to(runtime.dtype))
     assert (tuned - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("name", ["resnet18", "mobilenetv2_050", "ghostnet_050", "repvit_m0_9"])
+def test_fused_kernels_give_the_plain_outputs(name, monkeypatch):
+    """In float32, so that a processor without bfloat16 runs them too."""
+    monkeypatch.setattr(frozen_module, "_has_fused_kernel", lambda *_: True)
+    backbone = scrambled(name).backbone
+    images = torch.randn(3, 3, 32, 32).contiguous(memory_format=torch.channels_last)
+    fused = frozen_module.frozen_copy(backbone, torch.float32, images.device)
+    assert any(name.startswith("fused_") for name, _ in fused.named_children())
+    with torch.no_grad():
+        assert (fused(images) - backbone(images)).norm() < 1e-4 * backbone(images).norm()
+
+
+@pytest.mark.parametrize("broken", [torch.nn.Flatten(), torch.nn.Linear(1, 1)])
+def test_a_tuned_pass_that_fails_or_differs_is_not_used(broken, monkeypatch):
+    monkeypatch.setattr("lftl.training.inference.frozen_copy", lambda *_: broken)
+    backbone, images = scrambled("test_resnet").backbone, torch.randn(3, 3, 32, 32)
+    forward = prepared(backbone, choose_runtime("cpu", "float32"))
+    torch.testing.assert_close(forward(images), backbone(images))
 
 
 @pytest.mark.parametrize("name", BACKBONES[1:])

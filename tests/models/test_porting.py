@@ -10,46 +10,18 @@ import pytest
 import timm
 import torch
 import torchvision
-from helpers import CLASSES, ok, refused, rows_of
+from helpers import CLASSES, assert_same, logits_in_lftl, logits_of, ok, refused, rows_of
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import nn
 
 from lftl import LftlError, rounds
 from lftl.data.class_lists import read_class_list
-from lftl.modal import VPAClassifier
-from lftl.models import records, users_models
+from lftl.models import own_modules, records
 from lftl.porting import import_model, register_module, to_module
 from lftl.store.checkpoint_file import load_checkpoint
 
 QUICK = {"guide": "none", "steps": 2, "warm_up_epochs": 0}
-
-
-@pytest.fixture(scope="module")
-def photos(pool, tmp_path_factory):
-    """Not square, so that the wrong kind of resizing shows."""
-    folder = tmp_path_factory.mktemp("photos")
-    for number, size in enumerate([(71, 50), (45, 90), (64, 64), (103, 41)]):
-        Image.open(sorted(pool.glob("*/*"))[15 * number]).resize(size).save(
-            folder / f"{number}.png"
-        )
-    return sorted(folder.iterdir())
-
-
-def logits_in_lftl(checkpoint, files):
-    return VPAClassifier(checkpoint, files, settings={"precision": "float32"}).decision_function(
-        files
-    )
-
-
-def logits_of(model, prepare, files):
-    with torch.no_grad():
-        return model.eval()(torch.stack([prepare(Image.open(file)) for file in files])).numpy()
-
-
-def assert_same(actual, expected):
-    assert np.ptp(expected, axis=0).max() > 1e-3  # or any preprocessing would pass
-    assert np.abs(actual - expected).max() < 0.01 * np.ptp(expected, axis=0).max()
 
 
 SAVERS = {
@@ -77,7 +49,8 @@ def test_torchvision_in_and_out(name, photos, tmp_path):
     assert_same(logits_in_lftl(tmp_path / "r0", photos), logits_of(model, prepare, photos))
     assert load_checkpoint(tmp_path / "r0").model.classes == ["z", "y", "x"]
     ok("export", "--cur", tmp_path / "r0", "--format", "state-dict", "--out", tmp_path / "out.pt")
-    torch.testing.assert_close(torch.load(tmp_path / "out.pt"), dict(model.state_dict()))
+    prefix = "module." * name.startswith("wrapped")
+    torch.testing.assert_close(torch.load(tmp_path / "out.pt"), model.state_dict(prefix=prefix))
 
 
 @pytest.mark.parametrize("name", ["test_vit", "test_efficientnet"])
@@ -187,7 +160,7 @@ def test_hugging_face_classifiers(kind, photos, pool, tmp_path):
         tmp_path / "r0",
         out=tmp_path / "r1",
         pool=pool,
-        **QUICK | {"guide": tmp_path / "hf" if kind == "resnet" else "none"},
+        **QUICK | {"guide": tmp_path / "hf", "guide_size": 32},
     )
     ok("export", "--cur", tmp_path / "r1", "--out", tmp_path / "w.pt")
     model.load_state_dict(torch.load(tmp_path / "w.pt"))
@@ -208,14 +181,14 @@ def test_any_module(photos, pool, tmp_path, monkeypatch):
     adapted = rounds.adapt(source, pool=pool, **QUICK)
     assert_same(logits_of(to_module(adapted), stretched, photos), logits_in_lftl(adapted, photos))
     assert np.array_equal(logits_of(model, stretched, photos), before)
-    monkeypatch.setattr(users_models, "_registered", {})
+    monkeypatch.setattr(own_modules, "_registered", {})
     records._blank.cache_clear()
     with pytest.raises(LftlError, match="register_module"):
         to_module(tmp_path / "r0")
     register_module(model)
     assert_same(logits_of(to_module(tmp_path / "r0"), stretched, photos), before)
-    with pytest.raises(LftlError, match="softmax"):
-        import_model(nn.Sequential(model, nn.Softmax(1)), **inputs)
+    with pytest.raises(LftlError, match="last linear layer"):
+        import_model(nn.Sequential(model, nn.ReLU()), **inputs)
 
 
 def test_a_pickled_model_is_never_run(tmp_path):
@@ -235,7 +208,7 @@ def test_a_pickled_model_is_never_run(tmp_path):
     ],
 )
 def test_weights_cannot_ask_for_a_huge_model(tmp_path, state, cause):
-    torch.save(state, tmp_path / "w.pt")
+    torch.save(timm.create_model("test_resnet").state_dict() | state, tmp_path / "w.pt")
     with pytest.raises(LftlError, match=cause):
         import_model(weights=tmp_path / "w.pt", backbone="test_resnet")
 
@@ -271,7 +244,7 @@ def test_import_mistakes(tmp_path):
     torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "w.pt")
     (tmp_path / "two.txt").write_text("a\nb")
     start = ("import", "--out", tmp_path / "r0", "--weights", tmp_path / "w.pt")
-    assert "with --backbone" in refused(*start)
+    assert "Give one model" in refused(*start, "--hub", tmp_path)
     assert "does not fit" in refused(*start, "--backbone", "test_vit")
     assert "did you mean" in refused(*start, "--backbone", "test_resnt")
     assert "3 outputs" in refused(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from lftl.utils.arrays import Array
 from lftl.utils.white_levels import WhiteLevels
 
 TICKET_LENGTH = 17
@@ -35,7 +36,7 @@ class Question:
     """
 
     image: str
-    file: Path
+    file: Path | Array  # or its pixels
     ticket: Ticket
     white: WhiteLevels | None = None
 
@@ -62,7 +63,9 @@ class Batch:
     images: Sequence[str]
     scores: Sequence[float]
     predicted: Sequence[str]
-    questions: Sequence[Question] = field(default=(), compare=False)  # none for .npy logits
+    questions: Sequence[Question] = field(
+        default=(), compare=False, repr=False
+    )  # none for .npy logits
 
 
 class Reply(NamedTuple):

@@ -128,9 +128,11 @@ class OpenSetSettings:
 
     prior_known: float = between(0.5, 0)
     prior_strangeness: float = between(0.5, 0)
-    other_temperature: float = between(0.2, 1e-3)
-    other_vote_scale: float = between(1.0, 0)
-    typical_images: int = between(5, 0)
+    other_temperature: float = between(0.15, 1e-3)
+    other_vote_scale: float = between(0.3, 0)
+    strangeness_power: float = between(2.0, 0.1, 10)
+    typical_images: int = between(8, 0, 1000)
+    typical_share: float = between(0.3, 0, 1)
     new_class_images: int = between(10, 2)
     new_class_cohesion: float = between(0.75, 0)
 

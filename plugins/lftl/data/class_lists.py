@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import zip_longest
 from pathlib import Path
 
@@ -19,6 +19,15 @@ _NAME = re.compile(r"(class|label)?[ _]?name|class|label", re.IGNORECASE)
 _SEPARATORS, _PADDING, _MOST_TITLE_LINES = "\t;|,", ' \t,;"', 50
 _UNSTORABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _RAW_BYTES = re.compile("[\udc80-\udcff]")
+
+
+def class_names(classes: object) -> list[str]:
+    """From a file, or from names in Python."""
+    if isinstance(classes, str | Path):
+        return read_class_list(Path(classes).expanduser())
+    if isinstance(classes, Mapping | Set) or not isinstance(classes, Iterable):
+        raise LftlError("The classes must be a file, or a list of names in the outputs' order.")
+    return [str(name) for name in classes]
 
 
 def read_class_list(path: Path) -> list[str]:

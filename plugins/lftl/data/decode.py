@@ -1,12 +1,13 @@
 """From an image file or array to the RGB pixels that a person sees, at a model's size."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
-from lftl.config.preprocessing import Preprocessing
+from lftl.config.preprocessing import Preprocessing, sides
 from lftl.data.image_files import read_picture
 from lftl.utils.arrays import Array
 from lftl.utils.white_levels import UNKNOWN, WhiteLevels, eight_bits
@@ -26,17 +27,25 @@ _UPRIGHT: dict[object, Image.Transpose] = {  # by EXIF orientation
 def model_pixels(
     source: Path | BinaryIO | Array, preprocessing: Preprocessing, white: WhiteLevels = UNKNOWN
 ) -> Array:
-    """(resize, resize, 3) uint8 pixels."""
-    side = preprocessing.resize
+    """(height, width, channels) uint8 pixels, at the size `resize`."""
+    height, width = sides(preprocessing.resize)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
-    image = read_rgb(source, side, white)
-    if not preprocessing.keep_aspect:
-        return np.asarray(image.resize((side, side), resample))
-    image = _middle(image)
-    size = [int(side * length / min(image.size)) for length in image.size]
-    # The square is placed so that its centre crop is the one that torchvision takes.
-    left, top = (round((length - preprocessing.crop) / 2) - preprocessing.margin for length in size)
-    return np.asarray(image.resize(size, resample).crop((left, top, left + side, top + side)))
+    image = read_rgb(source, max(height, width), white)
+    if preprocessing.channels == 1:
+        image = image.convert("L")
+    if preprocessing.keep_aspect:
+        image = _covering(_middle(image), preprocessing, resample)
+    else:
+        image = image.resize((width, height), resample)
+    pixels = np.atleast_3d(np.asarray(image))
+    return pixels[..., ::-1] if preprocessing.bgr else pixels
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """For a picture that the caller has opened."""
+    with suppress(Exception):  # damaged metadata fails in many ways, and then turns nothing
+        image = image.transpose(_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+    return _as_rgb(image)
 
 
 def read_rgb(
@@ -49,6 +58,18 @@ def read_rgb(
     image = Image.fromarray(eight_bits(pixels, white)) if isinstance(pixels, np.ndarray) else pixels
     turn = _UPRIGHT.get(orientation)
     return _as_rgb(image if turn is None else image.transpose(turn))
+
+
+def _covering(
+    image: Image.Image, preprocessing: Preprocessing, resample: Image.Resampling
+) -> Image.Image:
+    """The part is placed so that its centre crop is the one that torchvision takes."""
+    wanted = sides(preprocessing.resize)[::-1]
+    side, length = max(zip(wanted, image.size, strict=True), key=lambda pair: pair[0] / pair[1])
+    size = [side * each // length for each in image.size]
+    edges = zip(size, sides(preprocessing.crop)[::-1], preprocessing.margins[::-1], strict=True)
+    left, top = (round((whole - crop) / 2) - margin for whole, crop, margin in edges)
+    return image.resize(size, resample).crop((left, top, left + wanted[0], top + wanted[1]))
 
 
 def _middle(image: Image.Image) -> Image.Image:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lftl.data.names import Names
 from lftl.data.tables import Headings, find_header, read_rows
-from lftl.errors import LftlError, raise_first
+from lftl.errors import LftlError, as_path, raise_first
 from lftl.utils.limits import check_limit
 from lftl.utils.text import read_text
 
@@ -20,7 +20,7 @@ def read_descriptions(source: DescriptionSource, classes: Sequence[str]) -> dict
     if isinstance(source, Mapping):
         origin, entries = "The descriptions", [("", str(k), str(v)) for k, v in source.items()]
     else:
-        origin, entries = str(source), _entries(Path(source).expanduser())
+        origin, entries = str(source), _entries(as_path(source, "Descriptions outside a dict"))
     names, phrases = Names("class", classes), dict[str, str]()
 
     def problems() -> Iterator[str]:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from lftl.data.tables import find_header, read_rows
-from lftl.errors import LftlError, raise_first, shortened, some_of
+from lftl.data.archives import unpacked
+from lftl.data.tables import IMAGES_AND_LABELS, Headings, find_header, read_rows
+from lftl.errors import LftlError, as_path, raise_first, shortened, some_of
 from lftl.utils.limits import MAX_NAME_LETTERS, MAX_ROWS, check_limit
 from lftl.utils.text import as_file_name, lines_of, read_text
 
@@ -20,7 +21,7 @@ _SUFFIX = "|".join(f"{_READABLE} {_UNREADABLE}".split())
 _IMAGE = re.compile(rf"\.(?:{_SUFFIX})$", re.IGNORECASE)
 _MENTION = re.compile(rf"\.(?:{_SUFFIX})\b", re.IGNORECASE)
 _LINE = re.compile(rf'"?(?P<path>.*\.(?:{_SUFFIX}))"?(?:[\s,;|]+(?P<label>.*))?', re.IGNORECASE)
-_ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(?:tar|tgz|gz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
 _VIDEO = re.compile(r"\.(?:mp4|m4v|mov|avi|mkv|webm|wmv|mpe?g|mts)$", re.IGNORECASE)
 _PADDING = ",;| \t"
 Places = str | Path | Sequence[str | Path]  # folders, lists or single images
@@ -35,27 +36,28 @@ class Listing:
     entries: dict[str, str | None]
 
 
-def list_images(location: Path) -> Listing:
+def list_images(location: Path, headings: Headings = IMAGES_AND_LABELS) -> Listing:
     """Formats that Pillow cannot read are listed too, so that they are reported by name."""
     if not location.exists():
         raise LftlError(f"{location} does not exist. Give a folder of images or a list of them.")
-    if location.is_dir():
-        images = islice(filter(is_image_name, walk(location)), MAX_ROWS + 1)
-        listing = Listing(location, dict.fromkeys(images))
+    if is_folder(location):
+        root = location if location.is_dir() else unpacked(location, _is_wanted)
+        images = islice(filter(is_image_name, walk(root)), MAX_ROWS + 1)
+        listing = Listing(root, dict.fromkeys(images))
         check_limit(location, len(listing.entries), MAX_ROWS, "images")
     elif is_image_name(location.name):
         listing = Listing(location.parent, {location.name: None})
     else:
         _refuse_containers(location)
-        listing = _read_list(location)
+        listing = _read_list(location, headings)
     if not listing.entries:
         raise LftlError(f"{location} holds no images ({_READABLE.replace(' ', ', ')}).")
     return listing
 
 
 def resolved(places: Places) -> list[Path]:
-    several = [places] if isinstance(places, str | Path) else places
-    return list(dict.fromkeys(Path(place).expanduser().resolve() for place in several))
+    several = places if isinstance(places, list | tuple) else [places]
+    return list(dict.fromkeys(as_path(place, "A place of images").resolve() for place in several))
 
 
 def joined(listings: Sequence[Listing]) -> Listing:
@@ -70,6 +72,14 @@ def joined(listings: Sequence[Listing]) -> Listing:
         entries.update({prefix + name: label for name, label in part.entries.items()})
     check_limit("The pool", len(entries), MAX_ROWS, "images")
     return Listing(root, entries)
+
+
+def is_folder(place: Path) -> bool:
+    return place.is_dir() or place.suffix.lower() == ".zip"
+
+
+def _is_wanted(member: str) -> bool:
+    return is_image_name(member) and not any(map(is_litter, member.split("/")))
 
 
 def is_image_name(name: str) -> bool:
@@ -106,11 +116,11 @@ def _refuse_containers(path: Path) -> None:
         raise LftlError(f"{path} is a video. Save its frames as images, and give their folder.")
 
 
-def _read_list(path: Path) -> Listing:
+def _read_list(path: Path, headings: Headings) -> Listing:
     labels: dict[str, str | None] = {}
 
     def problems() -> Iterator[str]:
-        for line, name, label in _list_rows(path):
+        for line, name, label in _list_rows(path, headings):
             if max(len(name), len(label)) > MAX_NAME_LETTERS or not is_image_name(name):
                 yield f"line {line}: {shortened(name)!r} is not 'path' or 'path label'"
                 continue
@@ -125,10 +135,10 @@ def _read_list(path: Path) -> Listing:
     return _under_one_root(base, {_as_on_disk(base, name): label for name, label in labels.items()})
 
 
-def _list_rows(path: Path) -> Iterator[tuple[int, str, str]]:
+def _list_rows(path: Path, headings: Headings) -> Iterator[tuple[int, str, str]]:
     """Each line's number, path and label. A line that cannot be split is all path."""
     text, started = read_text(path), False
-    if header := find_header(path, text):
+    if header := find_header(path, text, headings):
         rows = read_rows(path, text, header)
         yield from (row[:3] for row in rows if not row.image.startswith("#"))
         return

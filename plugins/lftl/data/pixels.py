@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import UnidentifiedImageError
 
-from lftl.config.preprocessing import Preprocessing
+from lftl.config.preprocessing import Preprocessing, sides
 from lftl.data.decode import model_pixels
 from lftl.data.image_files import DECODE_ERRORS
 from lftl.data.pool import Pool, report_unreadable
@@ -30,11 +30,11 @@ class Pixels:
 
     def __init__(self, pool: Pool, preprocessing: Preprocessing) -> None:
         self.pool, self.preprocessing = pool, preprocessing
-        self.shape = (preprocessing.resize, preprocessing.resize, 3)
+        self.shape = _shape(preprocessing)
         self.cache = RowCache(PIXELS, preprocessing, *pool.decoding)
 
     def take(self, rows: Rows, out: Array | None = None) -> Array:
-        """(len(rows), resize, resize, 3) uint8."""
+        """(len(rows), height, width, channels) uint8."""
         return self.cache.take(self.pool.digests[rows], lambda at: self._decoded(rows[at]), out)
 
     def decode_ahead(self, rows: Rows) -> None:
@@ -76,6 +76,10 @@ def readable(pool: Pool, preprocessing: Preprocessing) -> Pool:
     return pool.subset(np.flatnonzero([name not in failures for name in pool.ids]))
 
 
+def _shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
+    return *sides(preprocessing.resize), preprocessing.channels
+
+
 def _refuse(*failures: Failures) -> None:
     for name, reason in (failure for part in failures for failure in part.items()):
         raise LftlError(
@@ -87,7 +91,7 @@ def _refuse(*failures: Failures) -> None:
 def _store(
     pool: Pool, preprocessing: Preprocessing, writer: ShardWriter, check_all: bool
 ) -> Failures:
-    if not check_all and not writer.make_room(len(pool) * 3 * preprocessing.resize**2):
+    if not check_all and not writer.make_room(len(pool) * math.prod(_shape(preprocessing))):
         return {}
     images, failures = _decode(pool, preprocessing)
     if (decoded := np.array([name not in failures for name in pool.ids])).any():
@@ -96,7 +100,7 @@ def _store(
 
 
 def _decode(pool: Pool, preprocessing: Preprocessing) -> tuple[Array, Failures]:
-    images = np.empty((len(pool), preprocessing.resize, preprocessing.resize, 3), np.uint8)
+    images = np.empty((len(pool), *_shape(preprocessing)), np.uint8)
     failures = {}
     for row, name in enumerate(pool.ids):
         try:

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from lftl.data.listing import Places, joined, list_images, resolved
+from lftl.data.tables import IMAGES_AND_LABELS, Headings
 from lftl.errors import LftlError, some_of
 from lftl.store.cache import RowCache
 from lftl.utils import progress
@@ -23,7 +24,7 @@ _FILES_FOR_THREADS, _FILES_FOR_PROCESSES = 100, 20_000
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Pool:
     """Rows are ordered by content, so that no file or folder name can sway a result."""
 
@@ -48,6 +49,9 @@ class Pool:
         """What its pixels depend on besides the files, for the keys of a cache."""
         return tuple(self.white) if self.white and any(self.white) else ()
 
+    def __repr__(self) -> str:
+        return f"<Pool: {len(self)} images{' in ' * bool(self.places)}{self.location}>"
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -65,10 +69,13 @@ class Pool:
         return self.subset(by_name[np.argsort(self.digests[by_name], kind="stable")])
 
 
-def open_pool(places: Places) -> Pool:
+def open_pool(places: Places, headings: Headings = IMAGES_AND_LABELS) -> Pool:
     """The images of folders, at any depth, or of lists. Labels in either are dropped here."""
     paths = resolved(places)
-    listing, names = joined([list_images(path) for path in paths]), [str(path) for path in paths]
+    listing, names = (
+        joined([list_images(path, headings) for path in paths]),
+        [str(path) for path in paths],
+    )
     stamps, missing = {}, {}
     for name in listing.entries:
         try:

@@ -28,7 +28,7 @@ class Headings(NamedTuple):
 
 
 # Label Studio's CSV has our ID under `file`, and the picture under `image`.
-_IMAGES_AND_LABELS = Headings(
+IMAGES_AND_LABELS = Headings(
     ("file", "image", "filename", "path", "filepath", "imagename", "imagepath"), ("label", "class")
 )
 
@@ -65,7 +65,7 @@ def _value(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
-def find_header(path: Path, text: str, sought: Headings = _IMAGES_AND_LABELS) -> Header | None:
+def find_header(path: Path, text: str, sought: Headings = IMAGES_AND_LABELS) -> Header | None:
     """The first line that heads both of the `sought` columns."""
     for number, line in enumerate(islice(lines_of(text), _HEADER_LINES), 1):
         for separator in _SEPARATORS:

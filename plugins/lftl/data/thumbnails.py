@@ -5,12 +5,13 @@ import io
 from pathlib import Path
 
 from lftl.data.decode import read_rgb
+from lftl.utils.arrays import Array
 from lftl.utils.white_levels import UNKNOWN, WhiteLevels
 
 PICTURE_SIDE = 1280
 
 
-def jpeg(file: Path, white: WhiteLevels | None, side: int = PICTURE_SIDE) -> bytes:
+def jpeg(file: Path | Array, white: WhiteLevels | None, side: int = PICTURE_SIDE) -> bytes:
     """A copy that any tool shows as the model sees it, and that has no metadata."""
     picture, out = read_rgb(file, side, white or UNKNOWN), io.BytesIO()
     picture.thumbnail((side, side))

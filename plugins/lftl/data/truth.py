@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from lftl.data.class_lists import check_classes
-from lftl.data.listing import Listing, Places, joined, list_images, resolved
+from lftl.data.listing import Listing, Places, is_folder, joined, list_images, resolved
 from lftl.data.names import ClassNames, rounding_doubts
+from lftl.data.tables import IMAGES_AND_LABELS, Headings
 from lftl.errors import LftlError, raise_first, some_of
 from lftl.utils.arrays import Rows
 
@@ -24,11 +25,11 @@ _SPLIT = re.compile(
 class Truth:
     """The class of every image in some folders or lists."""
 
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Places, headings: Headings = IMAGES_AND_LABELS) -> None:
         paths = resolved(places)
         self._location = location = some_of([str(path) for path in paths])
-        entries = joined([_labelled(path) for path in paths]).entries
-        is_list = not all(map(Path.is_dir, paths))
+        entries = joined([_labelled(path, headings) for path in paths]).entries
+        is_list = not all(map(is_folder, paths))
         if unlabelled := sorted(name for name, label in entries.items() if label is None):
             raise LftlError(
                 f"{len(unlabelled)} images in {location} have no label ({some_of(unlabelled, 3)}). "
@@ -94,9 +95,9 @@ class Truth:
         return dict(pairs) if len(pairs) == len(folders) == len(self._distinct) else {}
 
 
-def _labelled(place: Path) -> Listing:
-    listing = list_images(place)
-    return Listing(listing.root, _class_folders(listing.entries)) if place.is_dir() else listing
+def _labelled(place: Path, headings: Headings) -> Listing:
+    listing = list_images(place, headings)
+    return Listing(listing.root, _class_folders(listing.entries)) if is_folder(place) else listing
 
 
 def _parent(name: str) -> str:

@@ -1,15 +1,16 @@
 """Turning the arguments of the public functions into checkpoints and pools."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lftl.config.settings import Recipe
 from lftl.data.descriptions import DescriptionSource, read_descriptions
-from lftl.data.listing import Places, is_image_name
+from lftl.data.listing import is_image_name
 from lftl.data.pool import Pool, open_pool
-from lftl.errors import LftlError
+from lftl.data.samples import names_places, pool_of_samples
+from lftl.errors import LftlError, as_path
 from lftl.loop.outputs import pool_of
 from lftl.store.atomic import check_free
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
@@ -17,12 +18,14 @@ from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import Stored
 
 CheckpointSource = str | Path | Checkpoint
-PoolSource = Places | Pool
+PoolSource = Any  # `Places`, a `Pool`, or paths or images in a list or a data set
 
 
 def open_checkpoint(source: CheckpointSource) -> Checkpoint:
     """The checkpoint at this path, or the one given."""
-    return source if isinstance(source, Checkpoint) else load_checkpoint(source)
+    if isinstance(source, Checkpoint):
+        return source
+    return load_checkpoint(as_path(source, "A checkpoint that is no Checkpoint"))
 
 
 def described(checkpoint: Checkpoint, describe: DescriptionSource | None) -> Checkpoint:
@@ -38,15 +41,26 @@ def described(checkpoint: Checkpoint, describe: DescriptionSource | None) -> Che
 
 def pool_for(checkpoint: Checkpoint, pool: PoolSource | None) -> Pool:
     """The given pool, or else the checkpoint's own as it is on disk now."""
+    if isinstance(pool, Pool):
+        return pool
     if pool is not None:
-        return pool if isinstance(pool, Pool) else open_pool(pool)
-    if not checkpoint.pool or not checkpoint.pool.places:
+        return open_pool(pool) if names_places(pool) else pool_of_samples(pool)
+    if not checkpoint.pool:
         raise LftlError("This checkpoint has no pool yet. Name the new images with --pool.")
+    if not checkpoint.pool.places:
+        return _given_from_python(pool_of(checkpoint.pool))
     if not (stored := pool_of(checkpoint.pool)).is_on_disk:
         raise LftlError(
             f"The pool is no longer at {stored.location}. Say where it is now with --pool."
         )
     return open_pool(stored.places)
+
+
+def _given_from_python(stored: Pool) -> Pool:
+    files = [name for name in stored.ids if name not in stored.arrays]
+    if not all(Path(name).is_file() for name in files):
+        raise LftlError("This checkpoint's pool came from Python. Give it again, as the pool.")
+    return replace(stored, white=None) if stored.arrays else pool_of_samples(files)
 
 
 def check_strategy_was_asked_for(recipe: Recipe, settings: Mapping[str, object]) -> None:
@@ -65,7 +79,7 @@ def check_output(out: str | Path | None, force: bool, *inputs: object) -> None:
     """
     if out is None:
         return
-    path = Path(out)
+    path = as_path(out, "The output")
     for source in filter(Path.exists, _paths(inputs)) if path.is_file() else ():
         is_its_image = is_image_name(path.name) and path.resolve().is_relative_to(source.resolve())
         if is_its_image or path.samefile(source):
@@ -83,4 +97,4 @@ def _paths(inputs: Iterable[object]) -> Iterator[Path]:
         elif isinstance(source, list | tuple):
             yield from _paths(source)
         elif isinstance(source, str | Path) and source:
-            yield Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for `~name`)
+            yield as_path(source, "An input")

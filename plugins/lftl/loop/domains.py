@@ -9,6 +9,7 @@ import numpy as np
 
 from lftl.annotation.ledger import placed
 from lftl.config.settings import Recipe
+from lftl.data.listing import is_folder, list_images
 from lftl.data.pool import Pool, file_digests
 from lftl.loop.outputs import outputs_on, pool_of
 from lftl.store.checkpoint import (
@@ -38,7 +39,8 @@ def domains_for(
 ) -> list[Domain]:
     """The domains that a round on `pool` must keep. One that has become the pool again is none."""
     earlier = [*parent.domains, *_left_behind(parent, pool, recipe)]
-    by_places = {tuple(d.places): d for d in earlier if not np.isin(d.digests, pool.digests).all()}
+    earlier = [d for d in earlier if not np.isin(d.digests, pool.digests).all()]
+    by_places = {tuple(d.places or d.ids): d for d in earlier}
     for images in keep:
         known = by_places.get(places := tuple(images.pool.places))
         # What an earlier model or teacher said of unlabelled images is closer to their domain.
@@ -67,7 +69,7 @@ class EarlierDomain:
 
     def check(self, model: Model, device: str) -> DomainCheck:
         domain, rows = self._domain, self._checked
-        unchecked = DomainCheck(self._images.location, domain.basis)
+        unchecked = DomainCheck(self._images.location or "A pool from Python", domain.basis)
         if not len(rows):
             return unchecked
         checked = self._images.subset(rows)
@@ -78,6 +80,9 @@ class EarlierDomain:
 
 
 def _on_disk(domain: Domain) -> Mask:
+    for place in map(Path, domain.places):
+        if is_folder(place) and place.is_file():  # a zip, which the cache may no longer hold
+            list_images(place)
     files = [domain.root / name for name in domain.ids]
     found = np.array([file.is_file() for file in files], bool)
     found[found] = (
@@ -98,7 +103,7 @@ def _left_behind(parent: Checkpoint, pool: Pool, recipe: Recipe) -> Iterator[Dom
         return
     groups = [(stored.places, gone)] if gone.all() else _by_folder(stored)
     for places, inside in groups:
-        if inside.any() and gone[inside].all() and set(places) - set(pool.places):
+        if inside.any() and gone[inside].all() and not (places and {*places} <= {*pool.places}):
             yield from _remembered(parent, replace(stored, places=places), inside, recipe)
 
 

@@ -120,7 +120,7 @@ def model_key(model: Model) -> tuple[object, ...]:
     key = (model.id, model.architecture, model.preprocessing)
     if model.architecture.library != "module":
         return key
-    from lftl.models.users_models import code_digest, registered_module
+    from lftl.models.own_modules import code_digest, registered_module
 
     return (*key, code_digest(registered_module(model.architecture.backbone)))
 

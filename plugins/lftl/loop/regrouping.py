@@ -14,10 +14,11 @@ from lftl.store.checkpoint import (
     Domain,
     Model,
     PoolOutputs,
+    Weights,
     fingerprint,
 )
 from lftl.store.hdf5 import Stored, loaded
-from lftl.utils.arrays import Digests, Floats, Rows, logits_of
+from lftl.utils.arrays import Array, Digests, Floats, Rows, logits_of
 
 # An earlier model's prediction of a class that has since been dropped. It equals no label.
 _DROPPED = np.iinfo(np.int32).max
@@ -40,6 +41,7 @@ def regrouped(checkpoint: Checkpoint, groups: Mapping[str, Sequence[int]]) -> Ch
         descriptions={unmerged[n]: d for n, d in checkpoint.descriptions.items() if n in unmerged},
         base_classifier=None if base is None else mapping.classifier(base),
         domains=[_domain(domain, mapping) for domain in checkpoint.domains],
+        packaging=replace(checkpoint.packaging, extras=mapping.extras(checkpoint.packaging.extras)),
         class_changes=_changes(checkpoint, groups, mapping),
     )
 
@@ -74,6 +76,18 @@ class _Regrouping:
         rows = loaded(old)
         mean = rows[self._staying].mean(axis=0)
         return np.ascontiguousarray(self._columns(lambda g: _merged_row(rows[g], mean)).T)
+
+    def extras(self, old: Weights | Stored[Weights]) -> Weights:
+        """An auxiliary head, or a loss's weights, must still have a row for each class."""
+
+        def rows(array: Array) -> Array:
+            return np.stack([array[group or slice(None)].mean(axis=0) for group in self._groups])
+
+        by_class = (len(self._new_of_old),)
+        return {
+            key: rows(a) if a.shape[:1] == by_class and key.endswith(("weight", "bias")) else a
+            for key, a in loaded(old).items()
+        }
 
     def _columns(self, of_group: Callable[[list[int]], Floats]) -> Floats:
         return np.column_stack([of_group(group) for group in self._groups]).astype(np.float32)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cache, partial
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -48,11 +49,10 @@ def score_pool(
     rows = worth_asking(rows, count, checkpoint, outputs, audited, recipe, device)
     picks = pick(candidates_at(rows, checkpoint, outputs, previous, recipe, device), count)
     chosen = np.concatenate([rows[picks.rows], audited])
-    names = [outputs.ids[row] for row in chosen]
     tickets = (Ticket(int(outputs.digests[row]), at >= count) for at, row in enumerate(chosen))
     questions = [
-        Question(name, outputs.root / name, ticket, outputs.white)
-        for name, ticket in zip(names, tickets, strict=True)
+        Question(outputs.ids[row], pool_of(outputs).source(row), ticket, outputs.white)
+        for row, ticket in zip(chosen, tickets, strict=True)
     ]
     return Batch(
         images=[AskedImage.of(question.image, question.ticket) for question in questions],
@@ -66,8 +66,8 @@ def _audit_sample(
     checkpoint: Checkpoint, outputs: PoolOutputs, rows: Rows, size: int, recipe: Recipe
 ) -> Rows:
     """Drawn before the picks, so that the strategy cannot take the hard images out of it."""
-    if not 0 <= size < max(1, len(rows)):
-        raise LftlError(f"The audit is {size} images, but must be from 0 to {len(rows) - 1}.")
+    if not isinstance(size, Integral) or not 0 <= size < max(1, len(rows)):
+        raise LftlError(f"The audit is {size!r} images, but must be from 0 to {len(rows) - 1}.")
     if not size:
         return NO_ROWS
     rng = np.random.default_rng([recipe.seed, checkpoint.round, 1])

@@ -12,12 +12,13 @@ from lftl.annotation.ledger import placed, training_labels
 from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.loop.guide_outputs import guide_features, name_logits
-from lftl.loop.outputs import model_key, pool_of, predictions_by_round
+from lftl.loop.outputs import model_key, pool_of
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import NO_CLASS, Checkpoint, Labels, Model, PoolOutputs
 from lftl.store.hdf5 import Stored, loaded, rows_of
 from lftl.teacher.embedding import Embedding, Whitening, fit_whitening, whiten
 from lftl.teacher.experts import Opinions
+from lftl.teacher.groups import resembles
 from lftl.utils.arrays import Floats, Rows, digest, find
 
 if TYPE_CHECKING:
@@ -76,26 +77,27 @@ def pseudo_labels(
     from lftl.teacher.pseudo_labels import teach  # SciPy's optimisers are slow to import
 
     assert outputs.source_logits is not None
-    pool, added = pool_of(outputs), _unlearnt_classes(checkpoint, outputs)
     renormalised, names = map(_if_any, (outputs.renormalised_logits, outputs.name_logits))
-    opinions = Opinions(loaded(outputs.source_logits), renormalised, names, added)
-    others = placed(labels, labels.classes == NO_CLASS, pool)[0]
-    return teach(opinions, _embedding(outputs), *training_labels(labels, pool), recipe, others)
+    opinions = Opinions(loaded(outputs.source_logits), renormalised, names)
+    labelled = training_labels(labels, pool_of(outputs))
+    others = _others(checkpoint, outputs, labels, recipe)
+    return teach(opinions, _embedding(outputs), *labelled, recipe, others)
 
 
 def no_class_probabilities(
     checkpoint: Checkpoint, outputs: PoolOutputs, labels: Labels, recipe: Recipe, device: str
 ) -> Floats | None:
     """(N,) for a recipe without the teacher. None unless an answer says that no class fits."""
-    pool = pool_of(outputs)
-    if not len(others := placed(labels, labels.classes == NO_CLASS, pool)[0]):
+    if NO_CLASS not in labels.classes:
         return None
     from lftl.teacher.open_set import no_class
     from lftl.teacher.pseudo_labels import spaces_of
 
     seen = with_embeddings(checkpoint, outputs, recipe, device)
+    if not len(others := _others(checkpoint, seen, labels, recipe)):
+        return None
     opinions = Opinions(loaded(seen.logits), names=_if_any(seen.name_logits))
-    known = training_labels(labels, pool)[0]
+    known = training_labels(labels, pool_of(seen))[0]
     return no_class(opinions, spaces_of(_embedding(seen), recipe), known, others, recipe)
 
 
@@ -104,13 +106,16 @@ def _embedding(outputs: PoolOutputs) -> Embedding:
     return Embedding(loaded(outputs.embedding), _if_any(outputs.guide))
 
 
-def _unlearnt_classes(checkpoint: Checkpoint, outputs: PoolOutputs) -> tuple[int, ...]:
-    """Those that were added after the source model of this pool was made."""
-    if not (added := checkpoint.class_changes.added):
-        return ()
-    source_round = (predictions_by_round(outputs) >= 0).any(axis=0).argmax()
-    classes = enumerate(checkpoint.model.classes)
-    return tuple(index for index, name in classes if added.get(name, -1) >= source_round)
+def _others(checkpoint: Checkpoint, outputs: PoolOutputs, labels: Labels, recipe: Recipe) -> Rows:
+    """The rows of `(other)` answers, less those that look like a class added after them."""
+    pool = pool_of(outputs)
+    others, entries = placed(labels, labels.classes == NO_CLASS, pool)
+    (rows, classes), holds = training_labels(labels, pool), np.ones(len(others), bool)
+    for name, round in checkpoint.class_changes.added.items() if len(others) else ():
+        if len(examples := rows[classes == checkpoint.model.classes.index(name)]) > 1:
+            points = points_of(outputs, recipe)
+            holds &= (labels.rounds[entries] > round) | ~resembles(points(others), points(examples))
+    return others[holds]
 
 
 def _with_new_guide(

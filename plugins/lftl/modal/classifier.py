@@ -13,10 +13,10 @@ from lftl.annotation.ledger import distinct, unlabelled_rows
 from lftl.annotation.questions import AskedImage, Ticket
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.data.descriptions import DescriptionSource
-from lftl.data.listing import Places, is_image_name
+from lftl.data.listing import Places
 from lftl.data.names import ClassNames, Names
 from lftl.data.pool import Pool
-from lftl.data.samples import EMPTY_POOL, including
+from lftl.data.samples import EMPTY_POOL, including, names_places, pool_of_samples
 from lftl.errors import LftlError, some_of
 from lftl.loop.arguments import (
     CheckpointSource,
@@ -154,10 +154,13 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _current_pool(self) -> Pool:
         if self._pool is None:
-            if self.pool is None or _names_places(self.pool):
+            if self.pool is None or names_places(self.pool):
                 self._pool = pool_for(self.checkpoint_, self.pool)
-            else:
+            elif hasattr(self.pool, "shape") or isinstance(self.pool, list | tuple):
+                # By content, as that is all that `fit` will know of its samples.
                 self._pool = including(EMPTY_POOL, self.pool)[0]
+            else:
+                self._pool = pool_of_samples(self.pool)
         return self._pool
 
     def _outputs(self, X: Any, with_pool: bool = False) -> tuple[PoolOutputs, Rows]:
@@ -190,18 +193,3 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             complaint = names.complaint(texts[found.index(None)])
             raise LftlError(f"The labels hold an {complaint}.{NEW_CLASS_HINT}")
         return [label_name(index, classes) for index in found if index is not None]
-
-
-def _names_places(pool: Any) -> bool:
-    """Whether it is one path, or several of which some are folders or lists rather than images."""
-    if isinstance(pool, str | Path):
-        return True
-    paths = pool if isinstance(pool, list | tuple) else ()
-    return any(
-        isinstance(path, str | Path) and not is_image_name(str(path)) and _is_place(Path(path))
-        for path in paths
-    )
-
-
-def _is_place(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in (".txt", ".csv", ".tsv")

@@ -61,12 +61,12 @@ def create_backbone(
         ) from None
 
 
-def output_width(backbone: nn.Module, side: int) -> int:
+def output_width(backbone: nn.Module, shape: tuple[int, ...]) -> int:
     try:
         with torch.no_grad():
-            return backbone.eval()(torch.zeros(1, 3, side, side)).shape[1]
+            return backbone.eval()(torch.zeros(1, *shape)).shape[1]
     except (RuntimeError, AssertionError) as error:
-        raise LftlError(f"The backbone cannot take a crop of {side} pixels: {error}") from None
+        raise LftlError(f"The backbone cannot take a crop of {shape[-1]} pixels: {error}") from None
 
 
 def _check_name(name: str) -> None:

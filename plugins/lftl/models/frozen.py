@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 def frozen_copy(backbone: nn.Module, dtype: torch.dtype, device: torch.device) -> nn.Module:
     """Batch norm is folded into convolutions, and weights are cast once instead of per batch."""
-    frozen = copy.deepcopy(backbone).eval().requires_grad_(False)
+    frozen = plain_copy(backbone)
     if any(type(module) is nn.BatchNorm2d for module in frozen.modules()):
         try:
             frozen = fuse(frozen, inplace=True)
@@ -27,6 +27,10 @@ def frozen_copy(backbone: nn.Module, dtype: torch.dtype, device: torch.device) -
     if isinstance(frozen, fx.GraphModule) and _has_fused_kernel(dtype, device):
         _fuse_activations(frozen)
     return frozen
+
+
+def plain_copy(backbone: nn.Module) -> nn.Module:
+    return copy.deepcopy(backbone).eval().requires_grad_(False)
 
 
 class _OneDnnConvolution(nn.Module):
@@ -45,8 +49,9 @@ class _OneDnnConvolution(nn.Module):
         inputs, weights = inputs.to(c.weight.dtype), (self._packed, c.bias, *geometry)
         if shortcut is None:
             return kernels._convolution_pointwise(inputs, *weights, self._activation, [], "")
+        activation = None if self._activation == "none" else self._activation
         return kernels._convolution_pointwise.binary(
-            inputs, shortcut.to(inputs.dtype), *weights, "add", None, self._activation, [], ""
+            inputs, shortcut.to(inputs.dtype), *weights, "add", None, activation, [], ""
         )
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from lftl.config.preprocessing import Preprocessing
-from lftl.errors import LftlError
+from lftl.errors import LftlError, some_of
 from lftl.utils.arrays import Floats, blocks
 
 _WEIGHTS = "model.safetensors"
@@ -33,7 +33,9 @@ class _ImageSide(nn.Module):
         self._options = {resizing: True} if takes_it else {}
 
     def forward(self, images: Tensor) -> Tensor:
-        pooled = self.model(pixel_values=images, **self._options).pooler_output
+        outputs = self.model(pixel_values=images, **self._options)
+        # A ViT classifier has no pooler, and reads its class token.
+        pooled = outputs.get("pooler_output", outputs.last_hidden_state[:, 0])
         return self.projection(pooled.flatten(1))
 
 
@@ -152,4 +154,12 @@ def _transformers_model(name: str) -> Any:
 
     if not Path(name).is_dir():
         _announce_download(name)
-    return AutoModel.from_pretrained(name, trust_remote_code=False).float().eval()
+    model, loading = AutoModel.from_pretrained(
+        name, trust_remote_code=False, output_loading_info=True
+    )
+    missing = sorted(loading["missing_keys"])
+    if any(key.startswith("pooler.") for key in missing):
+        model.pooler = None  # it would be random
+    if random := [key for key in missing if not key.startswith("pooler.")]:
+        raise ValueError(f"it lacks the weights {some_of(random, 2)}")
+    return model.float().eval()

@@ -1,8 +1,10 @@
 """Between a live network and the plain arrays that a checkpoint holds."""
 
 import copy
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,24 +13,27 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lftl.config.preprocessing import Preprocessing
 from lftl.errors import LftlError
+from lftl.models.architectures import build_classifier
 from lftl.models.backbones import create_backbone, output_width
+from lftl.models.heads import as_network
 from lftl.models.network import Network, classifier_of, with_new_head
-from lftl.models.users_models import as_network, build_classifier
 from lftl.store.checkpoint import Architecture, Model, Weights, fingerprint
 from lftl.store.hdf5 import loaded
 
 _SPARE_WEIGHTS = 50_000_000  # for layers that a library builds and then replaces
 
 
-def new_network(architecture: Architecture, classes: int, side: int, weights: str) -> Network:
+def new_network(
+    architecture: Architecture, classes: int, shape: tuple[int, ...], weights: str
+) -> Network:
     if architecture.head:
-        network = as_network(build_classifier(architecture, classes), architecture.head)
+        network = as_network(build_classifier(architecture, classes), architecture)
         # A user's module or a stored configuration keeps its size when the classes change.
         if len((last := network.classifier).weight) != classes:
             network.classifier = nn.Linear(last.weight.shape[1], classes, last.bias is not None)
         return network
     backbone = create_backbone(architecture, weights)
-    return with_new_head(backbone, output_width(backbone, side), architecture.bottleneck, classes)
+    return with_new_head(backbone, output_width(backbone, shape), architecture.bottleneck, classes)
 
 
 def restore(model: Model) -> Network:
@@ -37,16 +42,16 @@ def restore(model: Model) -> Network:
     try:
         # A user's own module may have been registered anew since.
         build = _blank.__wrapped__ if model.architecture.library == "module" else _blank
-        blank = build(model.architecture, len(model.classes), model.preprocessing.crop, size)
+        blank = build(model.architecture, len(model.classes), model.preprocessing.shape, size)
         network = copy.deepcopy(blank)
-        network.load_state_dict(weights)
+        load_weights(network, weights)
     except RuntimeError as error:
         raise LftlError(f"The checkpoint's weights do not fit its architecture: {error}") from None
     return network.eval()
 
 
 @lru_cache(maxsize=1)
-def _blank(architecture: Architecture, classes: int, side: int, size: int) -> Network:
+def _blank(architecture: Architecture, classes: int, shape: tuple[int, ...], size: int) -> Network:
     """Copying this is far quicker than initialising weights that are about to be replaced."""
     room = 2 * size + _SPARE_WEIGHTS
 
@@ -57,7 +62,7 @@ def _blank(architecture: Architecture, classes: int, side: int, size: int) -> Ne
             raise RuntimeError("it has far more weights than the file holds")
 
     with torch.random.fork_rng(devices=[]), register_module_parameter_registration_hook(count):
-        return new_network(architecture, classes, side, "none")
+        return new_network(architecture, classes, shape, "none")
 
 
 def record(
@@ -68,6 +73,23 @@ def record(
 ) -> Model:
     weights, classifier = weights_of(network), classifier_of(network)
     return Model(fingerprint(weights), architecture, classes, preprocessing, weights, classifier)
+
+
+def load_weights(module: nn.Module, state: Mapping[str, torch.Tensor], strict: bool = True) -> None:
+    """Some layers, such as MnasNet's, refuse weights that do not come with their version."""
+    module.load_state_dict(versioned(state, layer_versions(module)), strict)
+
+
+def layer_versions(module: nn.Module) -> dict[str, Any]:
+    return dict(vars(module.state_dict())["_metadata"])
+
+
+def versioned(
+    state: Mapping[str, torch.Tensor], versions: Mapping[str, Any]
+) -> dict[str, torch.Tensor]:
+    """A state dict as torch makes them."""
+    vars(result := OrderedDict(state))["_metadata"] = versions
+    return result
 
 
 def weights_of(module: nn.Module) -> Weights:

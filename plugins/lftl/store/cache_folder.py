@@ -12,7 +12,7 @@ import platformdirs
 from lftl.errors import LftlError
 
 SUFFIX = ".lftl-rows"
-PIXELS = "pixels"
+PIXELS, UNPACKED = "pixels", "unpacked"
 _LAYOUT = 2  # raise this when the same producer would now give other files
 _DEFAULT_LIMIT_GB = 20.0
 _PIXEL_SHARE = 0.75  # pixels are the largest rows, and the quickest to compute again
@@ -57,6 +57,12 @@ def cached_files() -> dict[Path, int]:
         with suppress(FileNotFoundError):
             stats[path] = path.stat()
     return {path: stats[path].st_size for path in sorted(stats, key=lambda p: stats[p].st_mtime)}
+
+
+def unpacked_folders() -> dict[Path, int]:
+    """The size of each unpacked zip. They are pools, so they are never evicted."""
+    folders = files_in(cache_folder(), f"{UNPACKED}-{'[0-9a-f]' * 24}")
+    return {f: sum(file.stat().st_size for file in f.rglob("*") if file.is_file()) for f in folders}
 
 
 def remove_file(path: Path) -> None:

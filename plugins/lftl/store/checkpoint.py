@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from lftl.config.preprocessing import Preprocessing
+from lftl.config.preprocessing import Preprocessing, Size, as_size, sides
 from lftl.config.settings import Recipe
-from lftl.errors import LftlError
+from lftl.errors import LftlError, shortened, some_of
 from lftl.store.hdf5 import Stored
 from lftl.utils.arrays import Array, Digests, Floats, Mask, Rows
 from lftl.utils.limits import MAX_SIDE
@@ -26,27 +26,46 @@ SKIP, OTHER = "(skip)", "(other)"
 class Architecture:
     backbone: str
     bottleneck: int  # 0 for an imported model that keeps its own last layer
-    image_size: int | None = None  # only for backbones that are built for one size
-    library: str = "timm"  # or torchvision, transformers, module
-    head: str = ""  # that last layer's name
-    config: str = "{}"  # transformers' JSON
+    image_size: Size | None = None  # only for backbones that are built for one size
+    library: str = "timm"  # or torchvision, transformers, module, onnx
+    head: str = ""  # that last layer's name, or those of several whose outputs are averaged
+    config: str = "{}"  # JSON: transformers' configuration, or how the model differs from stock
+    tapped: bool = False  # whether the features are read off inside the model, as it runs whole
+    binary: bool = False  # whether one output stands for two classes
 
     def __post_init__(self) -> None:
-        if (self.image_size or 0) > MAX_SIDE:
+        object.__setattr__(self, "image_size", self.image_size and as_size(self.image_size))
+        if max(sides(self.image_size or 0)) > MAX_SIDE:
             raise LftlError(f"The image size is {self.image_size}, but must be at most {MAX_SIDE}.")
+
+    @property
+    def heads(self) -> list[str]:
+        return self.head.split(", ")
+
+    def outputs(self, classes: int) -> int:
+        return 1 if self.binary and classes == 2 else classes
+
+
+@dataclass(frozen=True)
+class Packaging:
+    """How the user's files held the model, so that it goes back in the same form."""
+
+    keys: Mapping[str, str] = field(default_factory=dict)  # the model's key for each of the file's
+    extras: Weights | Stored[Weights] = field(default_factory=dict)  # tensors that do not run
+    processor: str = ""  # a Hugging Face image processor's JSON
 
 
 @dataclass(frozen=True)
 class Model:
     id: str  # a digest of the weights
     architecture: Architecture
-    classes: Sequence[str]
+    classes: Sequence[str] = field(repr=False)
     preprocessing: Preprocessing
-    weights: Weights | Stored[Weights]
-    classifier: Floats | Stored[Floats]  # (C, D + 1): logits from features, the bias last
+    weights: Weights | Stored[Weights] = field(repr=False)
+    classifier: Floats | Stored[Floats] = field(repr=False)  # (C, D + 1), the bias last
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class PoolOutputs:
     """One model's outputs on a pool."""
 
@@ -214,6 +233,15 @@ class Checkpoint:
     answers: AnswerLog = field(default_factory=AnswerLog)
     domains: Sequence[Domain] = ()
     class_changes: ClassChanges = field(default_factory=ClassChanges)
+    packaging: Packaging = field(default_factory=Packaging)
+
+    def __repr__(self) -> str:
+        model, images = self.model, len(self.pool.ids) if self.pool else 0
+        return (
+            f"<Checkpoint: round {self.round} of {shortened(model.architecture.backbone)}, "
+            f"{len(model.classes)} classes ({shortened(some_of(model.classes, 3))}), "
+            f"{int(self.labels.trained.sum())} labels, {images} pool images>"
+        )
 
     @property
     def aliases(self) -> dict[str, int]:

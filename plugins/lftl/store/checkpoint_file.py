@@ -23,8 +23,10 @@ from lftl.store.checkpoint import (
     DomainCheck,
     Labels,
     Model,
+    Packaging,
     PoolOutputs,
     Round,
+    Weights,
 )
 from lftl.store.hdf5 import Stored, loaded
 from lftl.store.migrations import answers_from_format_1, migrated_settings
@@ -86,12 +88,19 @@ def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
     _write_table(file, "answers", vars(checkpoint.answers))
     _write_table(file, "anchors", vars(checkpoint.anchors))
     hdf5.write_json(file, "class_changes", asdict(checkpoint.class_changes))
+    _write_packaging(file, checkpoint.packaging)
     if pool:
         _write_images(file, "pool", {k: v for k, v in vars(pool).items() if k != "arrays"})
     for number, domain in enumerate(checkpoint.domains):
         columns = dict(vars(domain))
         hdf5.write_json(file, f"domains/{number}/basis", columns.pop("basis"))
         _write_images(file, f"domains/{number}", columns)
+
+
+def _write_packaging(file: h5py.File, packaging: Packaging) -> None:
+    hdf5.write_json(file, "packaging", {"keys": packaging.keys, "processor": packaging.processor})
+    for name, tensor in loaded(packaging.extras).items():
+        hdf5.write_array(file, f"extras/{name}", tensor)
 
 
 def _write_images(file: h5py.File, name: str, columns: dict[str, Any]) -> None:
@@ -129,6 +138,8 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
     given = np.r_[labels.classes, answers.classes, [*changes.former.values()]]
     if not np.isin(given, np.arange(NO_CLASS, len(model.classes))).all():
         raise ValueError("a label is not one of the classes")
+    if not changes.added.keys() <= {*model.classes}:
+        raise ValueError("an added class is not one of the classes")
     history = [_round(entry) for entry in hdf5.read_json(file, "history")]
     domains = range(len(hdf5.member(file, "domains")) if "domains" in file else 0)
     settings = migrated_settings(hdf5.read_json(file, "recipe"), version)
@@ -145,7 +156,18 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
         answers=answers,
         domains=[_read_domain(file, f"domains/{number}", model) for number in domains],
         class_changes=changes,
+        packaging=_read_packaging(file, path, model),
     )
+
+
+def _read_packaging(file: h5py.File, path: Path, model: Model) -> Packaging:
+    if "packaging" not in file:
+        return Packaging()
+    stored = hdf5.read_json(file, "packaging")
+    extras: Weights | Stored[Weights] = {}
+    if "extras" in file:
+        extras = Stored(path, model.id, "extras")
+    return Packaging(dict(stored["keys"]), extras, str(stored["processor"]))
 
 
 def _round(entry: dict[str, Any]) -> Round:

@@ -19,7 +19,6 @@ class Opinions:
     model: Floats  # the model before it was adapted
     renormalised: Floats | None = None  # the same with batch norm's statistics from the pool
     names: Floats | None = None  # the guide's, from the class names
-    added: tuple[int, ...] = ()  # the classes that the model has never learnt
 
     def __getitem__(self, rows: Rows) -> "Opinions":
         others = (None if t is None else t[rows] for t in (self.renormalised, self.names))

@@ -22,6 +22,12 @@ def likeness(points: Floats, members: Mask) -> Floats:
     return totals / (members.sum() - members).clip(min=1)
 
 
+def resembles(points: Floats, examples: Floats) -> Mask:
+    """(N,): nearer in likeness to the `examples` of a class than to unrelated images, at 0."""
+    usual = cohesion(examples, np.zeros(len(examples), np.intp))
+    return (points @ examples.mean(axis=0) >= usual / 2) & (usual > 0)
+
+
 def tight_groups(points: Floats, seeds: Rows, least: float) -> Iterator[Rows]:
     """Separate groups that grow from the `seeds` and have a cohesion of at `least`.
 

@@ -60,6 +60,8 @@ def spaces_of(embedding: Embedding, recipe: Recipe) -> list[Space]:
 def _among_classes(
     opinions: Opinions, spaces: Sequence[Space], rows: Rows, classes: Rows, recipe: Recipe
 ) -> PseudoLabels:
+    if opinions.names is not None and not len(rows) and not np.ptp(opinions.model):
+        opinions = Opinions(opinions.names)  # a new model knows nothing, and no label can judge
     experts = consult(opinions, spaces[-1], recipe)
     fitted = slice(recipe.teacher_labels)  # rows are ordered by a hash, so a random sample
     scores, weights = fuse(experts, spaces, rows[fitted], classes[fitted], recipe)

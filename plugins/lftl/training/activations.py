@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from lftl import ranks
 from lftl.config.settings import Recipe
+from lftl.models.own_modules import code_digest
 from lftl.models.records import weights_of
-from lftl.models.users_models import code_digest
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import fingerprint
 from lftl.teacher.embedding import whiten

@@ -10,7 +10,7 @@ from lftl.utils.memory import keep_freed_memory
 
 def choose_runtime(device: str = "auto", precision: str = "auto") -> Runtime:
     """The runtime for a `--device` name and a `precision` setting."""
-    chosen = _choose_device(device.lower())
+    chosen = _choose_device(str(device).lower())
     if chosen.type == "cpu":
         keep_freed_memory()
     if chosen.type == "cuda":

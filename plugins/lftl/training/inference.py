@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lftl import ranks
 from lftl.errors import LftlError
-from lftl.models.frozen import frozen_copy
+from lftl.models.frozen import frozen_copy, plain_copy
 from lftl.models.network import Network
 from lftl.training.inputs import Inputs
 from lftl.training.runtime import Runtime
@@ -18,18 +18,45 @@ from lftl.utils import progress
 from lftl.utils.arrays import Floats, Rows, blocks
 
 Forward = Callable[[Tensor], Tensor]
+_TOLERANCE, _HALF_TOLERANCE = 1e-3, 0.1  # half precision alone moves features by a few percent
 log = logging.getLogger(__name__)
 
 
 def prepared(backbone: nn.Module, runtime: Runtime) -> Forward:
-    """The backbone as it is now, on the tuned path."""
-    frozen = runtime.place(frozen_copy(backbone, runtime.dtype, runtime.device))
+    """The backbone as it is now, on the tuned path if that gives the plain one's outputs."""
+    return _Checked(plain_copy(backbone), runtime)
 
-    def forward(inputs: Tensor) -> Tensor:
-        with runtime.autocast():
-            return frozen(inputs)
 
-    return forward
+class _Checked:
+    """Tuning traces a model's code and calls private kernels, so the first input tests it."""
+
+    def __init__(self, plain: nn.Module, runtime: Runtime) -> None:
+        self._module, self._runtime, self._is_chosen = runtime.place(plain), runtime, False
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        with self._runtime.autocast():
+            if not self._is_chosen:
+                self._choose(inputs[:1])
+            return self._module(inputs)
+
+    def _choose(self, sample: Tensor) -> None:
+        runtime, expected = self._runtime, self._module(sample).float()
+        share = _TOLERANCE if runtime.dtype == torch.float32 else _HALF_TOLERANCE
+        try:
+            tuned = runtime.place(frozen_copy(self._module, runtime.dtype, runtime.device))
+            found = tuned(sample)
+            if (
+                found.shape != expected.shape
+                or not (found - expected).norm() <= share * expected.norm()
+            ):
+                raise ValueError("its outputs differ")
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a kernel or the model's own code may raise anything
+            log.debug("The tuned path is not used: %s", error)
+        else:
+            self._module = tuned
+        self._is_chosen = True
 
 
 def run_batches(

@@ -18,8 +18,9 @@ from lftl.data.pool import Pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
 from lftl.models.backbones import describe_backbone
+from lftl.models.exporting import plain_classifier
 from lftl.models.network import Network
-from lftl.models.records import new_network, record, weights_of
+from lftl.models.records import load_weights, new_network, record, weights_of
 from lftl.models.split import split
 from lftl.store.checkpoint import Model, fingerprint
 from lftl.store.savepoints import Savepoint
@@ -66,7 +67,9 @@ def _train(
     runtime = choose_runtime(device, recipe.precision)
     architecture, preprocessing, first_weights = describe_backbone(recipe)
     with runtime.seeded(recipe.seed) as rng:
-        network = new_network(architecture, len(classes), recipe.crop, first_weights)
+        network = new_network(architecture, len(classes), preprocessing.shape, first_weights)
+        with torch.random.fork_rng(devices=[]):  # what could not be exported is refused now
+            plain_classifier(record(network, architecture, classes, preprocessing))
         start, data = fingerprint(weights_of(network)), pool.digests.tobytes() + targets.tobytes()
         trunk, tail = split(runtime.place(network), recipe.source_frozen)
         inputs = inputs_after(
@@ -100,7 +103,7 @@ class _Training:
         with progress.task("Training", self.recipe.source_epochs * len(training)) as advance:
             tasks = self._tasks(training, validation, rng, advance)
             run_resumably(tasks, state, savepoint, self.runtime, rng)
-        self.network.load_state_dict(self._best)
+        load_weights(self.network, self._best)
 
     def _tasks(
         self, training: Rows, validation: Rows, rng: np.random.Generator, advance: progress.Advance

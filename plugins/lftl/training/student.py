@@ -9,6 +9,7 @@ import torch
 
 from lftl import ranks
 from lftl.models.network import set_classifier
+from lftl.models.records import load_weights
 from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inference import infer
 from lftl.training.round_data import AdaptationState, Guidance
@@ -41,7 +42,7 @@ class Student:
             end = self._with_new_backbone(end, intensity)
         if self._is_worse_than_parent(end):
             log.info("This round does worse than its parent on held-out images, so it is undone.")
-            self._network.load_state_dict(parent)
+            load_weights(self._network, parent)
             end = replace(
                 start,
                 held_out_logits=self._guidance.parent_logits,
@@ -54,13 +55,10 @@ class Student:
         return replace(end, bank=bank, reject_below=self._threshold(end))
 
     def _threshold(self, state: AdaptationState) -> float | None:
-        if not self._guidance.targets.other.any():
-            return None
-        rows = self._check(state).rows
-        if not self._guidance.targets.other[rows].round().any():  # too small a pool to hold any out
-            rows = np.arange(len(state.logits))
+        """From the whole pool, as one fold has too few images near it."""
+        targets = self._guidance.targets
         logits = state.logits if state.held_out_logits is None else state.held_out_logits
-        return self._guidance.targets[rows].best_threshold(logits[rows])
+        return targets.best_threshold(logits) if targets.other.any() else None
 
     def _with_new_head(self, state: AdaptationState) -> AdaptationState:
         check, base = self._check(state), self._guidance.base_classifier
@@ -99,6 +97,8 @@ class Student:
         recipe = self._recipe
         if recipe.depth != "auto":
             return FULL_INTENSITY if recipe.depth == "backbone" else None
+        if next(self._network.backbone.parameters(), None) is None:  # an ONNX graph
+            return None
         # How far the teacher has moved from all that the backbone has been taught.
         drift = self._guidance.targets.shortfall(self._guidance.taught)
         if state.deep:
@@ -127,7 +127,7 @@ class Student:
         self._keep_share_of_change(before)
         if not self._backbone_has_helped(state):
             log.info("Training the backbone did not help on held-out images, so it is undone.")
-            self._network.load_state_dict(undone)
+            load_weights(self._network, undone)
             return replace(state, steps=steps, fell_back=True)
         pooled = trainer.pooled()
         features, logits = trainer.pool_outputs(pooled)

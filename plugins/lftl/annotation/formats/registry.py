@@ -8,6 +8,7 @@ from xml.parsers.expat import ExpatError
 
 from lftl.annotation.formats import cvat, folders, label_studio, spreadsheet, trees
 from lftl.annotation.questions import Batch, Reply
+from lftl.data.archives import ZipSource
 from lftl.errors import LftlError, shortened
 from lftl.store.atomic import atomic_path
 from lftl.utils.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit
@@ -73,7 +74,7 @@ def _read(path: Path) -> Iterable[Reply]:
 
 
 def _read_zip(path: Path) -> Iterator[Reply]:
-    with trees.ZipSource(path) as file:
+    with ZipSource(path) as file:
         yield from _read_tree(trees.Zip(path, file))
 
 

@@ -1,19 +1,15 @@
 """A folder or a zip of answers, seen alike: the names of its files, and the text of a few."""
 
-import io
-import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
+from lftl.data.archives import ZipSource, check_method
 from lftl.data.listing import is_litter, walk
 from lftl.errors import LftlError, shortened
 from lftl.utils.limits import MAX_EXPORT_BYTES, MAX_ROWS, check_limit
 from lftl.utils.text import read_stream, read_text
-
-MAX_ARCHIVE_FILES = 1_000_000
-MAX_ARCHIVE_INDEX_BYTES = 200_000_000
 
 
 class Tree(Protocol):
@@ -56,11 +52,9 @@ class Folder:
 class Zip:
     """Nothing is unpacked, so no name in it is ever used as a path."""
 
-    def __init__(self, path: Path, file: "ZipSource") -> None:
-        self.path, self._archive = path, zipfile.ZipFile(file)
-        file.index_is_read = True
+    def __init__(self, path: Path, file: ZipSource) -> None:
+        self.path, self._archive = path, file.archive()
         entries = self._archive.infolist()
-        check_limit(path, len(entries), MAX_ARCHIVE_FILES, "files")
         named = {entry.filename.replace("\\", "/"): entry for entry in entries}
         names = [name for name in named if not any(map(is_litter, name.split("/")))]
         # Zipping a batch's folder puts one more folder above the class folders.
@@ -74,18 +68,5 @@ class Zip:
 
     def text(self, name: str) -> str:
         entry, title = self._entries[name], f"{shortened(name)} in {self.path}"
-        # Python inflates the other methods without bound, whatever size the entry declares.
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise LftlError(f"{title} is compressed in an unusual way. Give the unzipped folder.")
+        check_method(entry, title)
         return read_stream(self._archive.open(entry), title, entry.file_size)
-
-
-class ZipSource(io.FileIO):
-    """`zipfile` reads and parses a whole index before its files can be counted."""
-
-    index_is_read = False
-
-    def read(self, size: int | None = -1) -> bytes:
-        if not self.index_is_read:
-            check_limit(f"The index of {self.name}", size or 0, MAX_ARCHIVE_INDEX_BYTES, "bytes")
-        return super().read(size)

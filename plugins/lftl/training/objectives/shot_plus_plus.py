@@ -29,6 +29,8 @@ class ShotPlusPlus(Shot):
             raise LftlError(
                 "SHOT++ turns and blends whole images, so it needs frozen=0 and depth=backbone."
             )
+        if not isinstance(context.inputs.pixels.preprocessing.crop, int):
+            raise LftlError("SHOT++ turns images, so it needs a model with a square input.")
         super().__init__(context)
         width = context.network.classifier.weight.shape[1]
         self.rotation_head = nn.Linear(2 * width, _QUARTER_TURNS, device=context.runtime.device)
