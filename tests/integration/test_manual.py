@@ -35,7 +35,7 @@ class Reader:
     """Someone who follows a page in an empty folder, and labels what it asks for."""
 
     def __init__(self, truth):
-        self.truth, self.printed = truth, ""
+        self.truth, self.printed = truth, {}
         self.names = {
             "estimator": LogisticRegression(),
             "pool": np.eye(20),
@@ -57,13 +57,14 @@ class Reader:
 
     def lftl(self, arguments):
         arguments, out = (arguments[:-2], arguments[-1]) if ">" in arguments else (arguments, None)
-        self.printed = ok(*arguments, *["--crop", 32] * (arguments[0] == "import"))
+        printed = ok(*arguments, *["--crop", 32] * (arguments[0] == "import"))
+        self.printed[arguments[0]] = printed
         if arguments[0] == "score" and "html" in arguments:
             page = Path(arguments[-1])
             batch = json.loads(re.search(r"const batch = (.*);", page.read_text())[1])
             self.answer(page.with_suffix(".csv"), [(i["id"], i["ticket"]) for i in batch["images"]])
         elif arguments[0] == "score" and out:
-            self.answer(Path(out), [(row["image"], "") for row in rows_of(self.printed)])
+            self.answer(Path(out), [(row["image"], "") for row in rows_of(printed)])
 
     def answer(self, path, questions):
         lines = [f"{image},{self.truth[image]},{ticket}" for image, ticket in questions]
@@ -143,7 +144,8 @@ def test_the_tutorial_gives_a_better_model(reader):
     follow("tutorial.md", reader)
     original = torch.load("model.pt")["fc.weight"]
     assert not torch.equal(reader.last_names["model"].fc.weight, original)
-    right = [row["predicted"] == reader.truth[row["image"]] for row in rows_of(reader.printed)]
+    predictions = rows_of(reader.printed["predict"])
+    right = [row["predicted"] == reader.truth[row["image"]] for row in predictions]
     assert np.mean(right) > rounds.evaluate("ckpt_r0", "labelled").accuracy + 0.3
     status = json.loads(ok("status", "ckpt_r3", "--json"))
     assert (status["labels"], status["audited"]) == (30, 30)

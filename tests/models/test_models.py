@@ -4,6 +4,7 @@ import timm
 import torch
 from helpers import TINY, answers_for, changed_parameters, scrambled
 from safetensors.torch import save_file
+from torchvision.models import get_model
 
 from lftl import LftlError, rounds
 from lftl.config.preprocessing import Preprocessing
@@ -53,11 +54,11 @@ def test_the_tuned_pass_matches_the_plain_one(name, precision, tolerance):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("name", ["resnet18", "mobilenetv2_050", "ghostnet_050", "repvit_m0_9"])
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "ghostnet_050", "repvit_m0_9"])
 def test_fused_kernels_give_the_plain_outputs(name, monkeypatch):
     """In float32, so that a processor without bfloat16 runs them too."""
     monkeypatch.setattr(frozen_module, "_has_fused_kernel", lambda *_: True)
-    backbone = scrambled(name).backbone
+    backbone = scrambled(name).backbone if timm.is_model(name) else get_model(name).features.eval()
     images = torch.randn(3, 3, 32, 32).contiguous(memory_format=torch.channels_last)
     fused = frozen_module.frozen_copy(backbone, torch.float32, images.device)
     assert any(name.startswith("fused_") for name, _ in fused.named_children())

@@ -145,8 +145,9 @@ def _of_processor(settings: Mapping[str, Any], channels: int) -> Preprocessing:
     if keep_aspect and settings["image_processor_type"].startswith("Levit"):
         resize = int(resize * 256 / 224)
     interpolation = Image.Resampling(settings.get("resample", 2)).name.lower()
-    style = (interpolation, keep_aspect, bool(settings.get("do_flip_channel_order")))
-    return Preprocessing(resize, crop, *_normalisation(settings, channels), *style)
+    mean, std = _normalisation(settings, channels)
+    bgr = bool(settings.get("do_flip_channel_order"))
+    return Preprocessing(resize, crop, mean, std, interpolation, keep_aspect, bgr)
 
 
 def _normalisation(settings: Mapping[str, Any], channels: int) -> tuple[Any, Any]:
