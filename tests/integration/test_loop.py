@@ -43,7 +43,7 @@ def test_adapting_helps(r0, pool):
 
 
 @pytest.mark.parametrize("recipe", ["short", "default"])
-def test_shell_loop_equals_run(r0, pool, tmp_path, recipe, guide):
+def test_shell_loop_equals_run(r0, pool, tmp_path, recipe, guide, cold_cache):
     def lftl(*arguments):
         return python(
             "-m", "lftl_cli", *arguments, env=os.environ | {"LFTL_CACHE": str(tmp_path / "c")}

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import timm
@@ -14,7 +16,7 @@ from lftl.models import frozen as frozen_module
 from lftl.models.network import WeightNormLinear
 from lftl.models.split import hold_early_layers, split
 from lftl.training.devices import choose_runtime
-from lftl.training.inference import outputs_of, prepared
+from lftl.training.inference import infer, outputs_of, prepared
 from lftl.training.inputs import ImageInputs
 from lftl.training.source import validation_split
 
@@ -64,6 +66,14 @@ def test_fused_kernels_give_the_plain_outputs(name, monkeypatch):
     assert any(name.startswith("fused_") for name, _ in fused.named_children())
     with torch.no_grad():
         assert (fused(images) - backbone(images)).norm() < 1e-4 * backbone(images).norm()
+
+
+def test_the_head_gives_an_image_the_same_outputs_in_any_batch():
+    head, runtime = scrambled("test_resnet").head(), choose_runtime("cpu", "float32")
+    pooled = torch.randn(40, head.neck.bottleneck.in_features)
+    inputs = SimpleNamespace(prepare=len, pass_batch_size=40, batch=pooled.__getitem__)
+    alone = [infer(head, inputs, np.array([row]), runtime)[1] for row in range(40)]
+    assert np.array_equal(np.vstack(alone), infer(head, inputs, np.arange(40), runtime)[1])
 
 
 @pytest.mark.parametrize("broken", [torch.nn.Flatten(), torch.nn.Linear(1, 1)])

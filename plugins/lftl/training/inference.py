@@ -93,8 +93,15 @@ def infer(
     network: Network, inputs: Inputs, rows: Rows, runtime: Runtime, description: str | None = None
 ) -> tuple[Floats, Floats]:
     """(features, logits) of the rows, in eval mode."""
-    backbone, head = prepared(network.backbone, runtime), network.head().eval()
-    both = outputs_of(lambda x: torch.hstack(head(backbone(x))), inputs, rows, runtime, description)
+    # A float32 product rounds differently by its batch, which the cache would then remember.
+    exact = torch.float32 if runtime.device.type == "mps" else torch.float64
+    backbone, head = prepared(network.backbone, runtime), plain_copy(network.head()).to(exact)
+
+    def forward(images: Tensor) -> Tensor:
+        features = head.neck(backbone(images).to(exact))
+        return torch.hstack([features, head.classifier(features)]).float()
+
+    both = outputs_of(forward, inputs, rows, runtime, description)
     width = network.classifier.weight.shape[1]
     return both[:, :width], both[:, width:]
 
