@@ -62,6 +62,11 @@ TRANSFORMERS = {  # the configuration and the processor's settings
         "ConvNext",
         {"size": {"shortest_edge": 32}},
     ),
+    "EfficientNet": (
+        {"width_coefficient": 0.25, "depth_coefficient": 0.25, "hidden_dim": 320, "image_size": 64},
+        "EfficientNet",
+        {"size": {"height": 64, "width": 64}, "rescale_offset": True, "rescale_factor": 1 / 127.5},
+    ),
     "Levit*": (
         {"image_size": 64, "depths": [1] * 3},
         "Levit",

@@ -133,7 +133,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
 def _of_processor(settings: Mapping[str, Any], channels: int) -> Preprocessing:
     size = {key: value for key, value in settings.get("size", {}).items() if value}
     keep_aspect = "shortest_edge" in size
-    if not (keep_aspect or "height" in size) or settings.get("rescale_offset"):
+    if not (keep_aspect or "height" in size):
         raise LftlError("lftl cannot prepare images as this model's processor does.")
     resize: Any = size["shortest_edge"] if keep_aspect else (size["height"], size["width"])
     crop = resize
@@ -157,6 +157,8 @@ def _normalisation(settings: Mapping[str, Any], channels: int) -> tuple[Any, Any
         mean, std = mean + settings["image_mean"], std * settings["image_std"]
     if settings.get("include_top"):  # EfficientNet's processor divides by std once more
         std = std * settings["image_std"]
+    if settings.get("do_rescale") and settings.get("rescale_offset"):
+        mean = mean + 1
     factor = settings["rescale_factor"] if settings.get("do_rescale") else 1
     scale = round(255 * factor, 6)
     return (mean / scale).tolist(), (std / scale).tolist()
