@@ -119,7 +119,7 @@ def test_splits_are_not_classes(tmp_path):
     assert Truth(touched(tmp_path / "v", "train/a.png", "bus/a.png")).class_names()[1] == "train"
 
 
-@pytest.mark.parametrize(("name", "kind"), [("pool.ZIP", "an archive"), ("day.mp4", "a video")])
+@pytest.mark.parametrize(("name", "kind"), [("pool.TAR", "an archive"), ("day.mp4", "a video")])
 def test_containers_are_told_what_they_are(tmp_path, name, kind):
     with pytest.raises(LftlError, match=kind):
         open_pool(touched(tmp_path, name) / name)

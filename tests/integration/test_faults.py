@@ -40,6 +40,7 @@ def command(cache, file_limit, *arguments):
 @pytest.fixture(scope="module")
 def start():
     """Processes begin with torch loaded, so that a kill falls in the work and not in imports."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     context = get_context("forkserver")
     context.set_forkserver_preload(
         ["lftl.training.adaptation", "lftl.training.passes", "lftl.report", "torch._dynamo"]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from helpers import CLASSES, TINY, ok, python, rows_of
+from helpers import CLASSES, TINY, draw_shapes, ok, python, rows_of
 from sklearn.linear_model import LogisticRegression
 
 from lftl import rounds
@@ -106,6 +106,7 @@ def reader(source_images, guide, tmp_path, monkeypatch):
     for shape, name in NAMES.items():
         for folder in (f"photos/{name}", f"labelled/{name}", "new_camera"):
             shutil.copytree(source_images / shape, folder, dirs_exist_ok=True)
+    draw_shapes(Path("old_camera"), 5, 9, (250, 250, 250), (20, 20, 20))
     torch.manual_seed(0)
     torch.save(torchvision.models.resnet18(num_classes=3).state_dict(), "model.pt")
     Path("classes.txt").write_text("\n".join(NAMES.values()))

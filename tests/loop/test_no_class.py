@@ -33,19 +33,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def adapted(r0, folder):
-    ok(
-        "run",
-        "--cur",
-        r0,
-        "--pool",
-        folder / "pool",
-        "--budget",
-        20,
-        "--rounds",
-        2,
-        "--out",
-        folder,
-    )
+    job = ("--cur", r0, "--pool", folder / "pool", "--budget", 20, "--rounds", 2)
+    ok("run", *job, "--set", "pool_passes=12", "--out", folder)  # as 4 would be under 40 steps
     return folder / "ckpt_r2"
 
 

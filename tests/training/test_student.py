@@ -25,6 +25,7 @@ from lftl.training.head import HeadData, fit_head, ridge_head
 from lftl.training.inputs import ImageInputs
 from lftl.training.optimiser import Optimiser
 from lftl.training.replay import Replay
+from lftl.training.targets import Targets
 from lftl.training.trainer import Intensity
 from lftl.training.validation import Validation
 from lftl.utils.arrays import logits_of
@@ -68,13 +69,13 @@ def test_the_head_is_ridge_logistic_regression():
 
 def test_the_head_changes_only_if_held_out_images_gain():
     data = head_data([30, 30, 30])
-    check = Validation.of_head(np.arange(90, dtype=np.uint64), data.targets, Recipe())
+    check = Validation.of_head(np.arange(90, dtype=np.uint64), Targets.of(data.targets), Recipe())
     right = np.eye(3, 17, dtype=np.float32)  # right, though far less sure than the targets
     assert fit_head(data, right, check, Recipe()).classifier is right
     mended = fit_head(data, np.roll(right, 1, axis=0), check, Recipe()).classifier
     assert check.shortfall(logits_of(mended, data.features[check.rows])) == 0
     noise = np.random.default_rng(0).permutation(data.targets)
-    check = Validation.of_head(np.arange(90, dtype=np.uint64), noise, Recipe())
+    check = Validation.of_head(np.arange(90, dtype=np.uint64), Targets.of(noise), Recipe())
     assert fit_head(replace(data, targets=noise), right, check, Recipe())[0] is right
 
 
