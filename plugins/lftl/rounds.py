@@ -6,13 +6,14 @@ each class, as a CSV file or {class: phrase}; `adapt` keeps it for later rounds.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from lftl.annotation.answers import LabelSource
+from lftl.annotation.examples import class_examples
 from lftl.annotation.formats.registry import check_format, write_batch
 from lftl.annotation.questions import Batch, Question
 from lftl.config.budget import Budget
@@ -103,6 +104,7 @@ def score(
     check_format(format)
     check_output(out, force, cur, prev, pool, describe, recipe)
     logits, earlier_logits, classes = _npy(cur), _npy(prev), list[str]()
+    examples: Iterable[tuple[int, str]] = ()
     if logits or earlier_logits:
         needs_images = pool is not None or audit or describe or format != "csv"
         if not logits or (prev and not earlier_logits) or needs_images:
@@ -119,8 +121,10 @@ def score(
         check_strategy_was_asked_for(chosen, settings)
         batch = _score_images(checkpoint, prev, pool, budget, audit, chosen, device)
         classes += checkpoint.model.classes
+        if checkpoint.pool:
+            examples = class_examples(checkpoint.labels, pool_of(checkpoint.pool))
     if out is not None:
-        write_batch(format, Path(out), batch, classes, force)
+        write_batch(format, Path(out), batch, classes, force, examples)
     return batch
 
 

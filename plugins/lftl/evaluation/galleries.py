@@ -1,12 +1,10 @@
 """Captioned thumbnails for the report."""
 
-from contextlib import suppress
 from itertools import islice
 
 from lftl.annotation.ledger import locate
-from lftl.data.image_files import DECODE_ERRORS
-from lftl.data.pool import Pool, file_digests
-from lftl.data.thumbnails import data_address, jpeg
+from lftl.data.pool import Pool
+from lftl.data.thumbnails import thumbnail
 from lftl.evaluation.suspects import suspect_labels
 from lftl.loop.outputs import pool_of
 from lftl.store.checkpoint import Checkpoint, PoolOutputs, label_name
@@ -36,8 +34,5 @@ def answers_by_round(checkpoint: Checkpoint, pool: Pool) -> dict[int, list[dict[
 
 
 def _picture(pool: Pool, row: int, name: str, caption: str) -> dict[str, str]:
-    address, file = "", pool.root / name
-    with suppress(*DECODE_ERRORS):
-        if row >= 0 and file.is_file() and file_digests([file])[0] == pool.digests[row]:
-            address = data_address(jpeg(file, pool.white, _THUMBNAIL))
+    address = thumbnail(pool, row, _THUMBNAIL) if row >= 0 else ""
     return {"id": name, "caption": caption, "address": address}

@@ -1,6 +1,6 @@
 """A batch as one HTML file, which saves its answers as CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lftl.annotation.questions import Question
@@ -11,7 +11,9 @@ from lftl.utils.arrays import digest
 from lftl.utils.pages import write_page
 
 
-def write(path: Path, questions: Sequence[Question], classes: Sequence[str]) -> None:
+def write(
+    path: Path, questions: Sequence[Question], classes: Sequence[str], examples: Mapping[int, str]
+) -> None:
     name = f"{digest(ascii([[q.ticket for q in questions], classes]).encode()):016x}"
     names = Names("class", classes)
     batch = {
@@ -21,6 +23,7 @@ def write(path: Path, questions: Sequence[Question], classes: Sequence[str]) -> 
         "other": OTHER,
         "classes": list(classes),
         "written": [f"[{c}]" if names.lookalikes(c) else c for c in classes],
+        "examples": examples,
         "images": [
             {"id": q.image, "ticket": str(q.ticket), "picture": data_address(jpeg(q.file, q.white))}
             for q in questions

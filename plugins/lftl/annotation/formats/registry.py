@@ -23,14 +23,26 @@ def check_format(name: str) -> None:
         raise LftlError(f"The format is {name!r}, but must be one of {', '.join(FORMATS)}.")
 
 
-def write_batch(name: str, path: Path, batch: Batch, classes: Sequence[str], force: bool) -> None:
-    """Write the `batch` in one of the `FORMATS`. `force` replaces a file, but never a folder."""
+def write_batch(
+    name: str,
+    path: Path,
+    batch: Batch,
+    classes: Sequence[str],
+    force: bool,
+    examples: Iterable[tuple[int, str]] = (),
+) -> None:
+    """Write the `batch` in one of the `FORMATS`. `force` replaces a file, but never a folder.
+
+    Only the page shows `examples`, which are as `class_examples` gives them.
+    """
     with atomic_path(path, overwrite=force and name in ("csv", "html")) as partial:
         if name == "csv":
             return spreadsheet.write(partial, batch)
-        from lftl.annotation.formats import page  # loads the template engine
+        if name == "html":
+            from lftl.annotation.formats import page  # loads the template engine
 
-        writers = {"html": page, "folder": folders, "label-studio": label_studio, "cvat": cvat}
+            return page.write(partial, batch.questions, classes, dict(examples))
+        writers = {"folder": folders, "label-studio": label_studio, "cvat": cvat}
         return writers[name].write(partial, batch.questions, classes)
 
 
