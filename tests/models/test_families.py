@@ -35,7 +35,8 @@ TIMM = """
     ghostnet_050 hrnet_w18_small levit_128s mixer_s32_224 mobilenetv4_conv_small mobileone_s0
     mobilevit_xxs nf_regnet_b0 pit_ti_distilled_224 poolformer_s12 pvt_v2_b0 regnety_002 repvgg_a0
     repvit_m0_9 res2net50_26w_4s resnest14d rexnet_100 seresnet18 swin_tiny_patch4_window7_224
-    tf_efficientnet_b0 tiny_vit_5m_224 xcit_nano_12_p16_224"""
+    swinv2_cr_tiny_224 tf_efficientnet_b0 tiny_vit_5m_224 vit_tiny_r_s16_p8_224
+    xcit_nano_12_p16_224"""
 _ENCODER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
 _SQUARE = {"size": {"height": 32, "width": 32}}
 _CROPPED = {"crop_size": {"height": 32, "width": 32}}

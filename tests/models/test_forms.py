@@ -207,6 +207,14 @@ def test_the_backbone_is_guessed_and_a_misfit_is_named(tmp_path):
         import_model(weights=tmp_path / "deeper.pt", backbone="torchvision:resnet18")
 
 
+def test_the_guess_looks_through_all_of_timms_families(tmp_path):
+    """Some of them compute with their weights while they are built."""
+    torch.save(timm.create_model("dla46x_c", num_classes=3).state_dict(), tmp_path / "w.pt")
+    assert (
+        import_model(weights=tmp_path / "w.pt", crop=32).model.architecture.backbone == "dla46x_c"
+    )
+
+
 def test_torchvisions_resize_follows_its_weights(tmp_path):
     torch.save(torchvision.models.mobilenet_v2().state_dict(), tmp_path / "w.pt")
     for backbone, resize in {"mobilenet_v2": 232, "mobilenet_v2.IMAGENET1K_V1": 256}.items():

@@ -30,7 +30,7 @@ ACTIVATIONS = {
 WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")  # in torchvision
 _LAYERS = {"linear": nn.Linear, "batch-norm": nn.BatchNorm1d, "layer-norm": nn.LayerNorm}
 _INITIALISERS = {"uniform_", "kaiming_uniform_", "normal_", "constant_", "fill_", "zero_"}
-_INITIALISERS |= {"erfinv_", "mul_", "add_", "div_", "clamp_"}
+_INITIALISERS |= {"erfinv_", "mul_", "add_", "div_", "clamp_", "copy_"}
 Layer = Sequence[Any]  # a name from the tables above, then its arguments
 
 
@@ -68,21 +68,23 @@ def without_weights() -> Iterator[None]:
     with (
         torch.random.fork_rng(devices=[]),
         register_module_parameter_registration_hook(emptied),
-        _NoInitialisation(),
+        _ShapesOnly(),
     ):
         yield
 
 
-class _NoInitialisation(TorchFunctionMode):
-    """Even without values, torch's in-place operations take most of a model's building time."""
+class _ShapesOnly(TorchFunctionMode):
+    """Skips initialisation, which is slow, and lets a constructor compute with empty weights."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        target = args[0] if args else (kwargs or {}).get("tensor")
-        if getattr(func, "__name__", "") in _INITIALISERS and getattr(target, "is_meta", False):
-            return target
-        return func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if not any(isinstance(a, Tensor) and a.is_meta for a in (*args, *kwargs.values())):
+            return func(*args, **kwargs)
+        if getattr(func, "__name__", "") in _INITIALISERS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*(a.to("meta") if isinstance(a, Tensor) else a for a in args), **kwargs)
 
 
 def first_convolution(model: nn.Module) -> str | None:
