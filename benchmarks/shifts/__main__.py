@@ -9,7 +9,7 @@ import argparse
 import warnings
 from pathlib import Path
 
-from benchmarks.shifts import accuracy, audits, chains, harm, real_pools
+from benchmarks.shifts import accuracy, audits, chains, harm, real_pools, wrong_labels
 from benchmarks.shifts.suite import Suite
 from benchmarks.shifts.tasks import TASKS
 
@@ -22,6 +22,7 @@ PARTS = {
     "guides": accuracy.guides,
     "vpa": accuracy.vpa_terms,
     "audit": audits.coverage,
+    "suspects": wrong_labels.suspects,
     "junk": real_pools.junk,
     "new-class": real_pools.new_class,
     "init": real_pools.no_model,

@@ -35,8 +35,11 @@ def command(
         "unqueried images": result.accuracy_unqueried,
         "mean over classes": result.mean_class_accuracy,
     }
-    by_class = [(f"  {name}", percent(share)) for name, share in result.per_class.items()]
-    print_table(("", "accuracy"), [*((k, percent(v)) for k, v in overall.items()), *by_class])
+    print_table(("", "accuracy"), [(name, percent(share)) for name, share in overall.items()])
+    columns = (result.recall, result.precision, result.f1)
+    by_class = [(name, *(percent(column[name]) for column in columns)) for name in result.per_class]
+    click.echo()
+    print_table(("class", "recall", "precision", "F1"), by_class)
     if result.rejection:
         click.echo(result.rejection)
     if isinstance(result, Audit):

@@ -11,9 +11,10 @@ from lftl_cli import options
 @options.cur
 @options.module
 @click.option("--data", type=options.PATH, help="A folder, list or image. Default: the pool.")
+@click.option("--top", default=1, metavar="K", help="Also give the runners-up, K classes in all.")
 @options.with_settings()
 @options.device
-def command(cur: Path, data: Path | None, settings: dict[str, Any], device: str) -> None:
+def command(cur: Path, data: Path | None, top: int, settings: dict[str, Any], device: str) -> None:
     """Print each image's class and confidence, as CSV.
 
     A model that has learnt (other) also says which images it rejects as of no class.
@@ -22,10 +23,10 @@ def command(cur: Path, data: Path | None, settings: dict[str, Any], device: str)
     from lftl.data.tables import write_table
     from lftl.loop.arguments import open_checkpoint
 
-    checkpoint, header = open_checkpoint(cur), ("image", "predicted", "confidence")
-    rows = rounds.predict(checkpoint, data, device=device, **settings)
-    if (threshold := checkpoint.reject_below) is None:
-        write_table(sys.stdout, header, rows)
-    else:
-        marked = ((*row, "true" if row[2] < threshold else "false") for row in rows)
-        write_table(sys.stdout, (*header, "rejected"), marked)
+    checkpoint, header = open_checkpoint(cur), ["image", "predicted", "confidence"]
+    rows = rounds.predict(checkpoint, data, top=top, device=device, **settings)
+    header += [f"{name}_{rank}" for rank in range(2, top + 1) for name in header[1:]]
+    if (threshold := checkpoint.reject_below) is not None:
+        header.insert(3, "rejected")
+        rows = [(*row[:3], "true" if row[2] < threshold else "false", *row[3:]) for row in rows]
+    write_table(sys.stdout, header, rows)

@@ -13,6 +13,7 @@ from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.class_lists import class_names
 from lftl.errors import LftlError, as_path
+from lftl.evaluation.pool_labels import write_labels
 from lftl.loop.arguments import CheckpointSource, check_output, open_checkpoint
 from lftl.models import exporting, importing
 from lftl.models.hub import from_hub
@@ -30,6 +31,7 @@ _WRITERS = {
     "pt2": exporting.write_pt2,
     "shot": exporting.write_shot,
     "onnx": exporting.write_onnx,
+    "labels": write_labels,
 }
 
 
@@ -124,12 +126,15 @@ def init_model(
 def export_model(
     cur: CheckpointSource, format: str, out: str | Path, *, force: bool = False
 ) -> None:
-    """Write the model as state-dict, safetensors, onnx or pt2, or as a folder: hf or shot."""
+    """Write the model as state-dict, safetensors, onnx or pt2, or as a folder: hf or shot.
+
+    The format labels is not the model, but a CSV with the best label of each pool image.
+    """
     if str(format) not in _WRITERS:
         raise LftlError(f"The format is {format!r}, but must be one of {', '.join(_WRITERS)}.")
     checkpoint = open_checkpoint(cur)
     check_output(out, force, checkpoint)
-    if checkpoint.model.architecture.library == "onnx" and format != "onnx":
+    if checkpoint.model.architecture.library == "onnx" and format not in ("onnx", "labels"):
         raise LftlError("A model that came as ONNX can only go back as ONNX. Add --format onnx.")
     overwrite = force and format not in ("shot", "hf")
     with atomic_path(as_path(out, "The output"), overwrite=overwrite) as partial:

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,8 @@ from lftl.data.pool import Pool, file_digests, open_pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError, as_path
 from lftl.evaluation.audit import audit as audit_of
-from lftl.evaluation.metrics import Evaluation, measure, rejection
+from lftl.evaluation.labelled_images import labelled_images
+from lftl.evaluation.metrics import Evaluation
 from lftl.loop.adapting import adapt_round
 from lftl.loop.arguments import (
     CheckpointSource,
@@ -189,44 +191,38 @@ def evaluate(
         return audit_of(replace(checkpoint, pool=outputs)) or audited
     if data is None and not checkpoint.pool:
         raise LftlError("This checkpoint has no pool yet. Name labelled images with --data.")
-    pool, classes = pool_for(checkpoint, data), checkpoint.model.classes
-    if not pool.places:
-        raise LftlError(
-            "Accuracy needs labels: give class folders, or a list with labels, as data."
-        )
-    try:
-        truth = Truth(pool.places)
-        truth.of(pool.ids, classes, checkpoint.aliases)  # a wrong folder fails before the pass
-    except LftlError as error:
-        hint = "\nTo measure on a pool without labels, add --audit N to the next lftl score."
-        raise LftlError(f"{error}{hint * (data is None)}") from None
-    outputs = outputs_on(checkpoint, pool, chosen, device)
-    labels, logits = truth.of(outputs.ids, classes, checkpoint.aliases), loaded(outputs.logits)
-    if not (known := labels >= 0).any():
-        raise LftlError(f"No image in {pool.location} belongs to one of the model's classes.")
-    queried = np.isin(outputs.digests, checkpoint.labels.digests[checkpoint.labels.trained])
-    evaluation = measure(logits.argmax(axis=1)[known], labels[known], queried[known], classes)
-    if known.all():
-        return evaluation
-    confidence = softmax(logits).max(axis=1)
-    return replace(evaluation, rejection=rejection(confidence, known, checkpoint.reject_below))
+    hint = "\nTo measure on a pool without labels, add --audit N to the next lftl score."
+    pool = pool_for(checkpoint, data)
+    return labelled_images(checkpoint, pool, chosen, device, hint * (data is None)).evaluation()
 
 
 def predict(
     cur: CheckpointSource,
     data: PoolSource | None = None,
     *,
+    top: int = 1,
     device: str = "auto",
     **settings: object,
-) -> list[tuple[str, str, float]]:
-    """(image, class, confidence) for each readable image, in the order of names or positions."""
+) -> list[tuple[Any, ...]]:
+    """(image, class, confidence) for each readable image, in the order of names or positions.
+
+    With a `top` above 1, a row goes on with the class and confidence of each runner-up.
+    """
     checkpoint = open_checkpoint(cur)
+    classes = checkpoint.model.classes
+    if type(top) is not int or not 1 <= top <= len(classes):
+        raise LftlError(f"top is {top!r}, but must be from 1 to the {len(classes)} classes.")
     chosen = load_recipe(None, settings, checkpoint.recipe)
     outputs = outputs_on(checkpoint, pool_for(checkpoint, data), chosen, device)
-    probabilities = softmax(loaded(outputs.logits))
-    names = [checkpoint.model.classes[index] for index in probabilities.argmax(axis=1)]
-    rows = zip(outputs.ids, names, probabilities.max(axis=1).tolist(), strict=True)
-    return sorted(rows, key=lambda row: (len(row[0]) * row[0].isdecimal(), row[0]))
+    probabilities, rows = softmax(loaded(outputs.logits)), np.arange(len(outputs.ids))
+    columns: list[Sequence[Any]] = [outputs.ids]
+    for _ in range(top):
+        best = probabilities.argmax(axis=1)
+        columns += [[classes[index] for index in best], probabilities[rows, best].tolist()]
+        probabilities[rows, best] = -1
+    return sorted(
+        zip(*columns, strict=True), key=lambda row: (len(row[0]) * row[0].isdecimal(), row[0])
+    )
 
 
 def recipe_in_force(

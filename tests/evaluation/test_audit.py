@@ -178,17 +178,3 @@ def test_status(r0, r2):
     assert status["history"][-1]["changed"] == changed.sum()
     assert f"Next: lftl score --cur {r2}" in ok("status", r2)
     assert "--pool" in ok("status", r0)
-
-
-def test_report_has_every_part_and_finds_a_wrong_label(audited, source_images, r0, tmp_path):
-    ok("report", "--cur", audited[0], "--out", tmp_path / "a.html")
-    page = (tmp_path / "a.html").read_text()
-    assert (page.count("data:image/png"), page.count("(audit)")) == (3, 20)
-
-    discs = [f"disc/{file.name}" for file in sorted((source_images / "disc").iterdir())[:4]]
-    labels = answers_for(discs) | {discs[0]: "bar"}
-    rounds.adapt(r0, labels, tmp_path / "w", pool=source_images, recipe="default", guide="none")
-    ok("report", "--cur", tmp_path / "w", "--out", tmp_path / "b.html", "--data", source_images)
-    page = (tmp_path / "b.html").read_text()
-    assert f"bar, or disc?</b><br>{discs[0]}" in page
-    assert page.count(", or ") == 1

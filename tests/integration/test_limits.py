@@ -137,12 +137,12 @@ def test_no_table_of_classes_by_classes_or_by_images():
     classes, truth = [str(n) for n in range(MAX_CLASSES)], np.arange(500_000) % MAX_CLASSES
     predicted = np.where(truth == 7, 8, truth)
     tracemalloc.start()
-    per_class = measure(predicted, truth, truth < 0, classes).per_class
-    counts = plots.confusion_matrix(truth, predicted, classes).axes[0].images[0].get_array()
+    result = measure(predicted, truth, truth < 0, classes)
+    assert plots.confusion_matrix(truth, predicted, classes) is None
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (per_class["7"], per_class["8"], counts[7, 7], counts[7, 8]) == (0, 1, 0, 5)
-    assert peak < 60_000_000
+    assert (result.per_class["7"], result.per_class["8"], result.confusion["7"]) == (0, 1, {"8": 5})
+    assert peak < 1000 * MAX_CLASSES
 
 
 @pytest.mark.parametrize(

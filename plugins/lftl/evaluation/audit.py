@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,25 +75,31 @@ class Audit(Evaluation):
             )
 
 
-def audited_predictions(checkpoint: Checkpoint) -> tuple[Rows, Rows] | None:
-    """(n, models) predictions for the audited images, and their n classes.
+class Measured(NamedTuple):
+    """What each model said of n images whose classes are known."""
 
-    The source model comes first, and those that were trained on the audit are left out.
-    """
+    rows: Rows
+    predictions: Rows  # (n, models), the source model first; -1 where a model did not see it
+    truth: Rows
+
+
+def audited_predictions(checkpoint: Checkpoint) -> Measured | None:
+    """Models that were trained on the audit are left out."""
     if not checkpoint.pool:
         return None
     labels, (wanted, measured) = checkpoint.labels, _current_audit(checkpoint)
     rows, entries = placed(labels, wanted, pool_of(checkpoint.pool))
     predictions = predictions_by_round(checkpoint.pool)[rows, : measured + 1]
-    known = predictions[:, -1] >= 0
-    return (predictions[known], labels.classes[entries[known]]) if known.any() else None
+    if not (known := predictions[:, -1] >= 0).any():
+        return None
+    return Measured(rows[known], predictions[known], labels.classes[entries[known]])
 
 
 def audit(checkpoint: Checkpoint) -> Audit | None:
     """The audit's figures, or None if no audit image is in the pool."""
     if not checkpoint.pool or not (audited := audited_predictions(checkpoint)):
         return None
-    (predictions, truth), labels = audited, checkpoint.labels
+    (_, predictions, truth), labels = audited, checkpoint.labels
     wanted, measured = _current_audit(checkpoint)
     right, present = predictions[:, -1] == truth, np.isin(labels.digests, checkpoint.pool.digests)
     overall = measure(predictions[:, -1], truth, np.zeros_like(right), checkpoint.model.classes)
@@ -100,8 +107,8 @@ def audit(checkpoint: Checkpoint) -> Audit | None:
     return Audit(
         **vars(overall),
         interval=wilson_interval(int(right.sum()), len(right)),
-        versus_source=_change(0, predictions, truth, right) if measured else None,
-        versus_previous=_change(measured - 1, predictions, truth, right) if measured else None,
+        versus_source=change_since(0, audited) if measured else None,
+        versus_previous=change_since(measured - 1, audited) if measured else None,
         round=measured,
         final=measured < checkpoint.round,
         exposed=int((labels.exposed & wanted & present).sum()),
@@ -133,8 +140,9 @@ def mcnemar(fixed: int, broken: int) -> float:
     return min(1.0, 2 * tail / 2 ** (fixed + broken))
 
 
-def _change(round: int, predictions: Rows, truth: Rows, right: Mask) -> Change | None:
-    seen = predictions[:, round] >= 0
+def change_since(round: int, measured: Measured) -> Change | None:
+    _, predictions, truth = measured
+    seen, right = predictions[:, round] >= 0, predictions[:, -1] == truth
     if not seen.any():
         return None
     before, now = (predictions[:, round] == truth)[seen], right[seen]

@@ -1,13 +1,16 @@
 """The report's figures, from a checkpoint."""
 
 import io
+import warnings
 from collections.abc import Sequence
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from lftl.data.thumbnails import data_address
 from lftl.evaluation import plots
+from lftl.evaluation.audit import Measured
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.hdf5 import loaded
 from lftl.utils.arrays import Rows
@@ -15,11 +18,11 @@ from lftl.utils.arrays import Rows
 _MAP_POINTS = 2000
 
 
-def curve(checkpoint: Checkpoint, measured: tuple[Rows, Rows] | None) -> Figure:
+def curve(checkpoint: Checkpoint, measured: Measured | None) -> Figure:
     labels = [0, *(entry.labels for entry in checkpoint.history)]
     if not measured:
         return plots.changes_by_round([entry.changed for entry in checkpoint.history])
-    predictions, truth = measured
+    _, predictions, truth = measured
     entries = [
         {"labels": count, "accuracy": (column == truth)[column >= 0].mean()}
         for count, column in zip(labels, predictions.T, strict=False)
@@ -43,9 +46,14 @@ def pool_map(
 
 
 def embedded(figure: Figure | None) -> str:
-    """The figure as an address that a page can hold."""
+    """The figure as an address that a page can hold. The browser's fonts draw its text."""
     if figure is None:
         return ""
     out = io.BytesIO()
-    figure.savefig(out, format="png")
-    return data_address(out.getvalue(), "png")
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lftl"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(out, format="svg", metadata={"Date": None})
+    return data_address(out.getvalue(), "svg+xml")

@@ -1,32 +1,40 @@
 """Captioned thumbnails for the report."""
 
-from itertools import islice
+from collections.abc import Sequence
 
 from lftl.annotation.ledger import locate
 from lftl.data.pool import Pool
 from lftl.data.thumbnails import thumbnail
-from lftl.evaluation.suspects import suspect_labels
-from lftl.loop.outputs import pool_of
-from lftl.store.checkpoint import Checkpoint, PoolOutputs, label_name
+from lftl.evaluation.suspects import Suspect
+from lftl.store.checkpoint import Checkpoint, label_name
 from lftl.utils.arrays import Rows
 
-_GALLERY = 200  # pictures under one heading
+MOST_PICTURES = 200  # under one heading
 _THUMBNAIL = 160
+Gallery = list[dict[str, str]]
 
 
-def suspects(checkpoint: Checkpoint, outputs: PoolOutputs, predicted: Rows) -> list[dict[str, str]]:
-    pool, names = pool_of(outputs), checkpoint.model.classes
+def mistakes(pool: Pool, rows: Rows, truth: Rows, predicted: Rows, names: Sequence[str]) -> Gallery:
+    """Those of the pool's `rows` that are `predicted` wrongly, grouped by their two classes."""
+    wrong = [case for case in zip(truth, predicted, rows, strict=True) if case[0] != case[1]]
     return [
-        _picture(pool, row, pool.ids[row], f"{names[label]}, or {names[other]}?")
-        for row, label, other in islice(suspect_labels(checkpoint, outputs, predicted), _GALLERY)
+        _picture(pool, row, pool.ids[row], f"{names[true]}, taken for {names[guess]}")
+        for true, guess, row in sorted(wrong[:MOST_PICTURES])
     ]
 
 
-def answers_by_round(checkpoint: Checkpoint, pool: Pool) -> dict[int, list[dict[str, str]]]:
-    labels, picks = checkpoint.labels, dict[int, list[dict[str, str]]]()
+def suspects(pool: Pool, found: Sequence[Suspect], names: Sequence[str]) -> Gallery:
+    return [
+        _picture(pool, row, pool.ids[row], f"{names[label]}, or {names[other]}?")
+        for row, label, other in found[:MOST_PICTURES]
+    ]
+
+
+def answers_by_round(checkpoint: Checkpoint, pool: Pool) -> dict[int, Gallery]:
+    labels, picks = checkpoint.labels, dict[int, Gallery]()
     for index, row in enumerate(locate(labels.ids, labels.digests, pool)):
         gallery, label = picks.setdefault(int(labels.rounds[index]), []), labels.classes[index]
-        if len(gallery) < _GALLERY:
+        if len(gallery) < MOST_PICTURES:
             name = label_name(label, checkpoint.model.classes)
             caption = f"{name} (audit)" if labels.audit[index] else name
             gallery.append(_picture(pool, row, labels.ids[index], caption))

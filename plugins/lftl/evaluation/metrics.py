@@ -1,5 +1,6 @@
 """Accuracy of predictions against known classes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -34,19 +35,38 @@ class Evaluation:
     accuracy_unqueried: float | None
     per_class: dict[str, float]
     n: int
+    # For each class that occurs or is predicted, and 0 where there is nothing to divide by.
+    precision: dict[str, float]
+    recall: dict[str, float]
+    f1: dict[str, float]
+    confusion: dict[str, dict[str, int]]  # by true class and then by predicted one, without zeros
     rejection: Rejection | None = field(default=None, kw_only=True)
 
 
 def measure(predicted: Rows, truth: Rows, queried: Mask, classes: Sequence[str]) -> Evaluation:
-    correct = predicted == truth
-    sizes, right = np.bincount(truth), np.bincount(truth, correct)
-    per_class = {classes[c]: float(right[c] / sizes[c]) for c in np.unique(truth)}
+    correct, present = predicted == truth, np.union1d(truth, predicted)
+    sizes, right, claimed = (
+        np.bincount(labels, minlength=len(classes)) for labels in (truth, truth[correct], predicted)
+    )
+
+    def shares(totals: Floats | Rows, indices: Rows = present) -> dict[str, float]:
+        return {classes[c]: float(right[c] / totals[c]) if totals[c] else 0.0 for c in indices}
+
+    per_class, confusion = shares(sizes, np.unique(truth)), dict[str, dict[str, int]]()
+    for (true, guess), count in sorted(
+        Counter(zip(truth.tolist(), predicted.tolist(), strict=True)).items()
+    ):
+        confusion.setdefault(classes[true], {})[classes[guess]] = count
     return Evaluation(
         accuracy=float(correct.mean()),
         mean_class_accuracy=float(np.mean(list(per_class.values()))),
         accuracy_unqueried=None if queried.all() else float(correct[~queried].mean()),
         per_class=per_class,
         n=len(truth),
+        precision=shares(claimed),
+        recall=shares(sizes),
+        f1=shares((sizes + claimed) / 2),
+        confusion=confusion,
     )
 
 

@@ -40,15 +40,12 @@ def changes_by_round(changed: Sequence[int]) -> Figure:
     return figure
 
 
-def confusion_matrix(truth: Rows, predicted: Rows, classes: Sequence[str]) -> Figure:
-    """Of the classes that occur, or the most confused ones if they are too many to read."""
-    wrong = truth != predicted
-    errors = np.bincount(np.r_[truth[wrong], predicted[wrong]], minlength=len(classes))
-    present = np.union1d(truth, predicted)
-    shown = np.sort(present[np.argsort(-errors[present], kind="stable")[:_MOST_NAMES]])
-    both = np.isin(truth, shown) & np.isin(predicted, shown)
+def confusion_matrix(truth: Rows, predicted: Rows, classes: Sequence[str]) -> Figure | None:
+    """Of the classes that occur, unless they are too many to read."""
+    if len(shown := np.union1d(truth, predicted)) > _MOST_NAMES:
+        return None
     counts = np.zeros((len(shown), len(shown)), int)
-    np.add.at(counts, (shown.searchsorted(truth[both]), shown.searchsorted(predicted[both])), 1)
+    np.add.at(counts, (shown.searchsorted(truth), shown.searchsorted(predicted)), 1)
     side, names = 3.5 + 0.15 * len(shown), [_text(classes[index]) for index in shown]
     figure = _figure(side + 0.5, side)
     axes = figure.subplots()
@@ -87,5 +84,5 @@ def _figure(width: float, height: float) -> Figure:
 
 
 def _text(name: str) -> str:
-    """Dollar signs would start matplotlib's maths."""
-    return name[:40].encode(errors="replace").decode().replace("$", r"\$")
+    """Dollar signs would start matplotlib's maths, and SVG cannot hold control characters."""
+    return "".join(c if c.isprintable() else "?" for c in name[:40]).replace("$", r"\$")

@@ -1,45 +1,59 @@
 """Labels that look mistaken."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from lftl.annotation.ledger import training_labels
+from lftl.annotation.ledger import placed
 from lftl.loop.outputs import pool_of
-from lftl.loop.teacher_inputs import points_of
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
-from lftl.store.hdf5 import loaded
-from lftl.teacher.graph import nearest
-from lftl.utils.arrays import Rows, unit_rows
+from lftl.store.hdf5 import Stored, rows_of
+from lftl.teacher.embedding import Embedding, whiten
+from lftl.teacher.experts import Opinions
+from lftl.teacher.pseudo_labels import teach
+from lftl.utils.arrays import Floats
 
-_NEIGHBOURS, _DISSENT = 10, 0.8
+_FOLDS, _SAMPLE = 5, 2000
+SMALLEST_POOL = 20  # in a smaller one, an image has no neighbours to speak for it
 
 
 class Suspect(NamedTuple):
     row: int
     label: int
-    alternative: int  # the class of most of its neighbours
+    alternative: int  # the class that the teacher prefers
 
 
-def suspect_labels(
-    checkpoint: Checkpoint, outputs: PoolOutputs, predicted: Rows
-) -> Iterator[Suspect]:
-    """Labelled images whose neighbours are nearly all `predicted` (N,) as one other class.
+def suspect_labels(checkpoint: Checkpoint, outputs: PoolOutputs) -> list[Suspect] | None:
+    """The labels that a teacher who was not told them rejects, the least likely first.
 
-    The model has learnt each label, right or wrong, so its own prediction would not tell.
+    The model has learnt each label, right or wrong, so its own prediction would not tell. The
+    audit's labels are judged too. None if the pool is too small.
     """
-    pool = pool_of(outputs)
-    rows, classes = training_labels(checkpoint.labels, pool)
-    if len(pool) <= _NEIGHBOURS:
-        return
-    stored = outputs.embedding is not None
-    points = (
-        points_of(outputs, checkpoint.recipe)(np.arange(len(pool)))
-        if stored
-        else unit_rows(loaded(outputs.features))
+    if len(outputs.ids) < SMALLEST_POOL:
+        return None
+    ledger, recipe = checkpoint.labels, checkpoint.recipe
+    rows, entries = placed(ledger, ledger.classes >= 0, pool_of(outputs))
+    # Rows are ordered by a hash, so the first ones are a random sample, and so is each fold.
+    sample = np.union1d(np.arange(min(_SAMPLE, len(outputs.ids))), rows)
+    if outputs.other is not None:
+        sample = sample[(rows_of(outputs.other, sample) <= 0.5) | np.isin(sample, rows)]
+
+    def sampled(table: Floats | Stored[Floats] | None) -> Floats | None:
+        return None if table is None else rows_of(table, sample)
+
+    model = rows_of(
+        outputs.logits if outputs.source_logits is None else outputs.source_logits, sample
     )
-    for row, label, near in zip(rows, classes, nearest(points, rows, _NEIGHBOURS)[0], strict=True):
-        votes = np.bincount(predicted[near])
-        if votes.argmax() != label and votes.max() >= _DISSENT * _NEIGHBOURS:
-            yield Suspect(int(row), int(label), int(votes.argmax()))
+    opinions = Opinions(model, sampled(outputs.renormalised_logits), sampled(outputs.name_logits))
+    if (own := sampled(outputs.embedding)) is None:
+        own = whiten(rows_of(outputs.features, sample).__getitem__, len(sample), recipe)
+    embedding, at = Embedding(own, sampled(outputs.guide)), sample.searchsorted(rows)
+    labels, folds = ledger.classes[entries], np.arange(len(rows)) % _FOLDS
+    preferred, belief = labels.copy(), np.ones(len(rows))
+    for judged in (folds == fold for fold in np.unique(folds)):
+        teacher = teach(opinions, embedding, at[~judged], labels[~judged], recipe)
+        table = teacher.probabilities[at[judged]]
+        preferred[judged] = table.argmax(axis=1)
+        belief[judged] = table[np.arange(len(table)), labels[judged]] / table.max(axis=1)
+    order = np.argsort(belief, kind="stable")[: (belief < 1).sum()]
+    return [Suspect(int(rows[i]), int(labels[i]), int(preferred[i])) for i in order]

@@ -95,11 +95,12 @@ def infer(
     """(features, logits) of the rows, in eval mode."""
     # A float32 product rounds differently by its batch, which the cache would then remember.
     exact = torch.float32 if runtime.device.type == "mps" else torch.float64
-    backbone, head = prepared(network.backbone, runtime), plain_copy(network.head()).to(exact)
+    neck, classifier = (plain_copy(part).to(exact) for part in (network.neck, network.classifier))
+    backbone = prepared(network.backbone, runtime)
 
     def forward(images: Tensor) -> Tensor:
-        features = head.neck(backbone(images).to(exact))
-        return torch.hstack([features, head.classifier(features)]).float()
+        features = neck(backbone(images).to(exact))
+        return torch.hstack([features, classifier(features)]).float()
 
     both = outputs_of(forward, inputs, rows, runtime, description)
     width = network.classifier.weight.shape[1]
