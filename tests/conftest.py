@@ -8,6 +8,7 @@ import timm
 import torch
 from helpers import PAPER, TINY, answers_for, draw_shapes
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from timm.models._hub import save_for_hf
 
 from lftl import rounds
@@ -25,6 +26,17 @@ def private_cache_and_no_network(tmp_path_factory):
     hub = str(tmp_path_factory.mktemp("hub"))
     os.environ["HF_HUB_CACHE"] = huggingface_hub.constants.HF_HUB_CACHE = hub
     os.environ["LFTL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

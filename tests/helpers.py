@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -82,6 +83,17 @@ def python(*arguments, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+@contextmanager
+def running_app(*arguments):
+    """Gives the address of `lftl label`, and kills it afterwards."""
+    command = [sys.executable, "-m", "lftl_cli", "label", "--no-browser", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.kill()
 
 
 def rows_of(text):

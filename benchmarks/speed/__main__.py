@@ -6,7 +6,7 @@ python -m benchmarks.speed runs/speed [PART ...] [--device cuda]
 import argparse
 from pathlib import Path
 
-from benchmarks.speed import commands, job, rates, stored
+from benchmarks.speed import app, commands, job, rates, stored
 from benchmarks.speed.bench import Bench
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
     "scale": stored.scale,
     "commands": commands.every_command,
     "query": rates.queries,
+    "app": app.waits,
     "job": job.visda_size,
 }
 USUAL = {"cpu": [name for name in PARTS if name != "job"], "cuda": ["rates", "job"]}

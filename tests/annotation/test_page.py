@@ -1,19 +1,12 @@
 """The labelling page, in real Chromium."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from lftl import rounds
 from lftl.annotation.formats.registry import read_replies, write_batch
 from lftl.store.checkpoint_file import load_checkpoint
 
-CHROMIUM = (
-    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-)
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")
 CLASSES = [
     "cat",
     '=</script>"x',
@@ -31,12 +24,6 @@ FOODS = [
     "Weißstorch",
     "Boeing 747",
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from helpers import CLASSES, TINY, draw_shapes, ok, python, rows_of
+from helpers import CLASSES, TINY, draw_shapes, ok, python, rows_of, running_app
 from sklearn.linear_model import LogisticRegression
 
 from lftl import rounds
@@ -23,7 +23,13 @@ ROOT = Path(__file__).parents[2]
 PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 NAMES = dict(zip(CLASSES, ["dog", "horse", "house"], strict=True))
 # The rounds whose checkpoints a page takes as given.
-GIVEN = {"recipes.md": [0], "strategies.md": [0], "scaling.md": [1], "checkpoints.md": [2]}
+GIVEN = {
+    "labelling.md": [0],
+    "recipes.md": [0],
+    "strategies.md": [0],
+    "scaling.md": [1],
+    "checkpoints.md": [2],
+}
 BENCHMARKS = {"benchmarks.md", "speed.md"}
 
 
@@ -51,6 +57,9 @@ class Reader:
                 loopback += ("--local-addr=127.0.0.1",)
                 arguments.remove("--standalone")
                 python("-m", "torch.distributed.run", *loopback, *arguments)
+            elif arguments[0] == "label":
+                with running_app(*arguments[1:]) as address:
+                    assert address.startswith("http://127.0.0.1:")
             elif program != "make":
                 assert program == "lftl"
                 self.lftl(arguments)

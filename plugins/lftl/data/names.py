@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -137,3 +137,9 @@ def _loosely(name: str) -> str:
 def _as_letters(raw: re.Match[str]) -> str:
     """Under an ASCII locale, Python leaves the accents of file names as bytes."""
     return raw[0].encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
+def unmistakable(classes: Sequence[str]) -> list[str]:
+    """The classes as an answer file must write them, with brackets around the likes of 1.10."""
+    names = Names("class", classes)
+    return [f"[{name}]" if names.lookalikes(name) else name for name in classes]

@@ -1,6 +1,6 @@
 """The teacher's view of a pool: from the checkpoint, else the cache, else one pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -22,6 +22,7 @@ from lftl.teacher.groups import resembles
 from lftl.utils.arrays import Floats, Rows, digest, find
 
 if TYPE_CHECKING:
+    from lftl.teacher.propagation import Space
     from lftl.teacher.pseudo_labels import PseudoLabels
 
 _EMBEDDING_SETTINGS = ("embedding_width", "images_per_direction", "whitening", "whitening_images")
@@ -71,7 +72,11 @@ def points_of(outputs: PoolOutputs, recipe: Recipe) -> Callable[[Rows], Floats]:
 
 
 def pseudo_labels(
-    checkpoint: Checkpoint, outputs: PoolOutputs, labels: Labels, recipe: Recipe
+    checkpoint: Checkpoint,
+    outputs: PoolOutputs,
+    labels: Labels,
+    recipe: Recipe,
+    spaces: Sequence["Space"] = (),
 ) -> "PseudoLabels":
     """The teacher's pseudo-labels for `outputs` from `with_opinions`."""
     from lftl.teacher.pseudo_labels import teach  # SciPy's optimisers are slow to import
@@ -81,7 +86,7 @@ def pseudo_labels(
     opinions = Opinions(loaded(outputs.source_logits), renormalised, names)
     labelled = training_labels(labels, pool_of(outputs))
     others = _others(checkpoint, outputs, labels, recipe)
-    return teach(opinions, _embedding(outputs), *labelled, recipe, others)
+    return teach(opinions, embedding_of(outputs), *labelled, recipe, others, spaces)
 
 
 def no_class_probabilities(
@@ -98,10 +103,10 @@ def no_class_probabilities(
         return None
     opinions = Opinions(loaded(seen.logits), names=_if_any(seen.name_logits))
     known = training_labels(labels, pool_of(seen))[0]
-    return no_class(opinions, spaces_of(_embedding(seen), recipe), known, others, recipe)
+    return no_class(opinions, spaces_of(embedding_of(seen), recipe), known, others, recipe)
 
 
-def _embedding(outputs: PoolOutputs) -> Embedding:
+def embedding_of(outputs: PoolOutputs) -> Embedding:
     assert outputs.embedding is not None
     return Embedding(loaded(outputs.embedding), _if_any(outputs.guide))
 

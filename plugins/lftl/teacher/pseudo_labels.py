@@ -27,12 +27,14 @@ def teach(
     classes: Rows,
     recipe: Recipe,
     others: Rows = NO_ROWS,
+    spaces: Sequence[Space] = (),
 ) -> PseudoLabels:
     """Pseudo-labels from the `opinions`, the `embedding` and the `classes` of some `rows`.
 
-    `others` are the rows for which the answer is that no class fits.
+    `others` are the rows for which the answer is that no class fits. `spaces` are the
+    embedding's, if they have been built already.
     """
-    spaces = spaces_of(embedding, recipe)
+    spaces = spaces or spaces_of(embedding, recipe)
     if not len(others):
         return _among_classes(opinions, spaces, rows, classes, recipe)
     other = no_class(opinions, spaces, rows, others, recipe)

@@ -1,11 +1,37 @@
-// The labelling page: what it shows, and what keys and clicks do.
+// The labelling page: what it shows, and what keys and clicks do. file_page.js or app.js starts it.
 
 const $ = id => document.getElementById(id);
-const total = batch.images.length;
-const answers = new Answers(batch), classSearch = new ClassSearch(batch.classes);
-// Digits are shortcuts only where nobody would type one to find a class.
-const hasDigitKeys = !batch.classes.some(name => /\d/.test(name));
+const SKIP = -1, OTHER = -2;
 
+/** The answers so far. A subclass keeps them somewhere, and says what ends the labelling. */
+class Answers {
+  given = {}; // by the picture's number: a class's index, SKIP or OTHER
+  history = []; // each change's picture, and the answer that it had before
+
+  get count() {
+    return Object.values(this.given).filter(answer => answer != null).length;
+  }
+
+  /** The first unanswered picture from this one on, going round. */
+  firstGap(from = 0) {
+    const total = batch.images.length;
+    return batch.images.map((_, step) => (from + step) % total).find(picture => this.given[picture] == null);
+  }
+
+  set(picture, answer) {
+    this.history.push([picture, this.given[picture] ?? null]);
+    this.change(picture, answer);
+  }
+
+  /** Takes back the last change, if any, and gives its picture. */
+  undo() {
+    const [picture, before] = this.history.pop() ?? [];
+    if (picture !== undefined) this.change(picture, before);
+    return picture;
+  }
+}
+
+let answers, classSearch, hasDigitKeys;
 let at; // the picture on show, or undefined for the overview
 let matches = [], active = -1;
 let hasTyped = false; // for this picture, so that Ctrl+Z is the search box's own
@@ -28,16 +54,15 @@ const undo = () => go(answers.undo() ?? at);
 
 /** The overview comes after the last picture. */
 function move(step) {
-  const to = Math.max(0, (at ?? total) + step);
-  go(to < total ? to : undefined);
+  const to = Math.max(0, (at ?? batch.images.length) + step);
+  go(to < batch.images.length ? to : undefined);
 }
 
-function save() {
-  answers.load();
-  const href = URL.createObjectURL(new Blob([answers.csv()], { type: "text/csv" }));
-  element("a", { href, download: batch.download }).click();
-  const gaps = total - answers.count;
-  go(undefined, gaps ? `Saved, but without an answer for ${gaps} of the pictures. Answer those, and save again.` : "Saved. Send the file back.");
+function useClasses(classes) {
+  batch.classes = classes;
+  classSearch = new ClassSearch(classes);
+  // Digits are shortcuts only where nobody would type one to find a class.
+  hasDigitKeys = !classes.some(name => /\d/.test(name));
 }
 
 function element(tag, properties, ...children) {
@@ -58,25 +83,29 @@ const summary = picture => [thumbnail(batch.images[picture].picture), element("s
 
 function show(notice = "") {
   const isOverview = at === undefined, last = answers.history.at(-1)?.[0];
-  $("place").textContent = isOverview ? "All pictures" : `Picture ${at + 1} of ${total}`;
+  $("place").textContent = isOverview ? "All pictures" : answers.place(at);
   $("count").textContent = `${answers.count} done`;
-  Object.assign($("progress"), { max: total, value: answers.count });
+  Object.assign($("progress"), { max: batch.images.length, value: answers.count });
   $("frame").hidden = $("choices").hidden = isOverview;
-  $("overview").hidden = !isOverview;
+  $("summary").hidden = !isOverview;
   for (const id of ["all", "next", "other", "skip"]) $(id).disabled = isOverview;
   $("undo").disabled = last === undefined;
   $("last").hidden = isOverview || last === undefined;
   if (last !== undefined) onPress($("last"), () => go(last)).replaceChildren(...summary(last));
-  const warning = answers.areKept ? "" : " This browser cannot keep your progress, so save before you close it.";
-  $("note").textContent = (notice || usualNote()) + warning;
+  showNote(notice);
   if (isOverview) return $("overview").replaceChildren(...batch.images.map((_, picture) => overviewButton(picture)));
   $("picture").src = batch.images[at].picture;
   listClasses();
 }
 
+function showNote(notice) {
+  $("note").textContent = `${notice || usualNote()} ${answers.remark}`;
+}
+
 function usualNote() {
   if (at !== undefined) return answers.given[at] == null ? "Not answered yet." : `Answer: ${wording(answers.given[at])}.`;
-  return answers.count < total ? "Choose a picture to answer it." : "All done. Choose a picture to correct it, or press Save answers.";
+  const isDone = answers.count === batch.images.length;
+  return isDone ? `Choose a picture to correct it, or press ${$("save").textContent}.` : "Choose a picture to answer it.";
 }
 
 function overviewButton(picture) {
@@ -87,7 +116,7 @@ function overviewButton(picture) {
 function listClasses() {
   const found = classSearch.find($("search").value);
   matches = found.matches;
-  $("classes").replaceChildren(...(matches.length ? matches.map(classButton) : ["No class matches."]));
+  $("classes").replaceChildren(...matches.map(classButton), answers.belowClasses($("search").value));
   highlight(found.isClear ? 0 : -1);
 }
 
@@ -116,7 +145,7 @@ function zoom(event) {
 }
 
 function keyActions(isCommand) {
-  if (isCommand) return { s: save, z: hasTyped ? undefined : undo };
+  if (isCommand) return { s: () => answers.end(), z: hasTyped ? undefined : undo };
   const actions = {
     Enter: () => active >= 0 && answer(matches[active]),
     ArrowDown: () => highlight(active + 1),
@@ -138,11 +167,6 @@ addEventListener("keydown", event => {
 });
 // A clicked button that kept the focus would be pressed again by Space or Enter.
 addEventListener("click", event => event.detail && event.target.closest("button")?.blur());
-addEventListener("storage", event => {
-  if (event.key !== batch.key) return;
-  answers.load();
-  go(answers.firstGap(at)); // another tab has answered, perhaps for this very picture
-});
 $("search").oninput = () => {
   hasTyped = true;
   listClasses();
@@ -154,6 +178,11 @@ onPress($("all"), () => go(undefined));
 onPress($("skip"), () => answer(SKIP));
 onPress($("other"), () => answer(OTHER));
 onPress($("undo"), undo);
-onPress($("save"), save);
-go(answers.firstGap());
-if (matchMedia("(pointer: fine)").matches) $("search").focus(); // elsewhere a keyboard would cover the page
+onPress($("save"), () => answers.end());
+
+function start(keptAnswers) {
+  answers = keptAnswers;
+  useClasses(batch.classes);
+  go(answers.firstGap());
+  if (matchMedia("(pointer: fine)").matches) $("search").focus(); // elsewhere a keyboard would cover the page
+}

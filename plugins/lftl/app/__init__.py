@@ -1,0 +1,1 @@
+"""The labelling app behind `lftl label`."""
