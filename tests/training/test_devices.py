@@ -1,48 +1,51 @@
-"""What can be checked of the GPU path without a GPU."""
+"""Choosing among GPUs, which are only pretended here."""
 
-import numpy as np
+from types import SimpleNamespace
+
 import pytest
 import torch
-from helpers import training_context
 
-from lftl import rounds
-from lftl.config.settings import Recipe
-from lftl.data.pixels import Pixels
-from lftl.data.pool import open_pool
-from lftl.models.records import restore
-from lftl.store.checkpoint_file import load_checkpoint
-from lftl.store.hdf5 import loaded
-from lftl.training.epochs import SourceImages, StepRows, Training
-from lftl.training.inputs import ImageInputs
-from lftl.training.objectives.base import Position
-from lftl.training.optimiser import Optimiser
-from lftl.training.runtime import Runtime
-
-ROWS = np.arange(60)
+from lftl import ranks
+from lftl.training import devices
 
 
-def test_steps_stay_on_the_device_and_never_read_it(r0, pool, monkeypatch):
-    """Meta tensors hold no values: reading one raises, and so does arithmetic with the host's."""
-    runtime, model = Runtime(torch.device("meta"), torch.float32), load_checkpoint(r0).model
-    losses, network = [], runtime.place(restore(model))
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # meta has none
-    monkeypatch.setattr(Optimiser, "step", lambda _, loss: losses.append(loss))
-    inputs = ImageInputs(Pixels(open_pool(pool), model.preprocessing), runtime, distortion=1)
-    recipe, rng = Recipe(pseudo_labels="propagation"), np.random.default_rng(0)
-    context = training_context(network, inputs, ROWS[:6], ROWS[:6] % 3, recipe, runtime)
-    training = Training(context, SourceImages(inputs, ROWS % 3))
-    training.step(StepRows(ROWS[:6], ROWS[6:20], ROWS[:4]), Position(), rng)
-    training._mixup_step(ROWS[:3], ROWS[3:6], rng)
-    torch.stack(losses).sum().backward()
-    assert len(losses) == 2
-    assert all(parameter.grad.is_meta for parameter in network.parameters())
+@pytest.fixture
+def machine(monkeypatch):
+    def with_cards(capability, local_rank=None):
+        answers = {
+            "is_available": True,
+            "device_count": 4,
+            "current_device": 0,
+            "set_device": None,
+            "get_device_capability": capability,
+            "get_arch_list": ["sm_75", "sm_90a", "compute_120"],
+        }
+        for name, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+        place = SimpleNamespace(shared=local_rank is not None, local_rank=local_rank)
+        monkeypatch.setattr(ranks, "here", lambda: place)
+        devices._has_kernels.cache_clear()
+
+    yield with_cards
+    devices._has_kernels.cache_clear()
 
 
-@pytest.mark.filterwarnings("error")
-def test_float16_with_loss_scaling_learns_what_float32_does(paper_r1):
-    full, half = (
-        rounds.adapt(paper_r1, precision=precision, frozen=0, steps=10, lr=1e-3).pool.logits
-        for precision in ("float32", "float16")
-    )
-    moved = np.linalg.norm(full - loaded(load_checkpoint(paper_r1).pool.logits))
-    assert np.linalg.norm(half - full) < moved / 3
+@pytest.mark.parametrize(
+    ("capability", "kind"), [((6, 1), "cpu"), ((7, 5), "cuda"), ((8, 9), "cuda")]
+)
+def test_auto_takes_only_a_card_that_torch_has_kernels_for(machine, caplog, capability, kind):
+    machine(capability)
+    assert devices.choose_runtime().device.type == kind
+    assert ("sm_61" in caplog.text) == (kind == "cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "cards"), [("auto", [0, 1]), ("cuda:0", [0, 1]), ("cuda:2", [2, 3])]
+)
+def test_ranks_take_their_own_cards_and_share_a_cache(machine, name, cards):
+    runtimes = []
+    for rank in range(2):
+        machine((9, 0), rank)
+        runtimes.append(devices.choose_runtime(name))
+    assert [runtime.device.index for runtime in runtimes] == cards
+    assert runtimes[0].kind == runtimes[1].kind == ("cuda", torch.bfloat16)

@@ -31,7 +31,7 @@ class StoredActivations:
             fingerprint(weights_of(trunk)),
             code_digest(trunk),
             images.pixels.preprocessing,
-            runtime,
+            runtime.kind,
             *images.pixels.pool.decoding,
         )
         self._resident: Tensor | None = None

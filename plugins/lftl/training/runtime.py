@@ -19,6 +19,11 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype  # of the backbone's arithmetic; weights, features and losses stay float32
 
+    @property
+    def kind(self) -> tuple[str, torch.dtype]:
+        """For the keys of a cache, which ranks on different cards share."""
+        return self.device.type, self.dtype
+
     def place(self, module: ModuleT) -> ModuleT:
         module.to(self.device)
         for parameter in module.parameters():
