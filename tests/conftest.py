@@ -8,7 +8,6 @@ import timm
 import torch
 from helpers import PAPER, TINY, answers_for, draw_shapes
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 from timm.models._hub import save_for_hf
 
 from lftl import rounds
@@ -35,6 +34,8 @@ def browser():
     )
     if not chromium and not os.environ.get("CI"):
         pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
