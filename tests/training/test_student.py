@@ -21,7 +21,7 @@ from lftl.store.hdf5 import loaded
 from lftl.training import student
 from lftl.training.batches import epoch_lengths
 from lftl.training.devices import choose_runtime
-from lftl.training.head import HeadData, fit_head, ridge_head
+from lftl.training.head import FittedHead, HeadData, fit_head, ridge_head
 from lftl.training.inputs import ImageInputs
 from lftl.training.optimiser import Optimiser
 from lftl.training.replay import Replay
@@ -146,6 +146,18 @@ def test_a_round_that_is_worse_than_its_parent_is_undone(r0, pool, labels, monke
     assert "worse than its parent" in caplog.text
     assert same_weights(child, parent)
     assert np.array_equal(child.pool.logits, parent.pool.logits)
+
+
+@pytest.mark.parametrize("parent_leads", [True, False])
+def test_a_head_that_proved_itself_stays_while_it_leads(deep, monkeypatch, parent_leads):
+    """The new fit proves nothing, and the head that the backbone was trained with is on offer."""
+
+    def unproven(data, base, check, _):
+        logits = 100 * (check.targets.outputs - 1)
+        return FittedHead(2 * base, 0 * logits if parent_leads else logits, np.inf)
+
+    monkeypatch.setattr(student, "fit_head", unproven)
+    assert same_weights(rounds.adapt(deep), deep) == parent_leads
 
 
 def test_another_pool_starts_from_what_has_been_learnt(deep, source_images):

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from lftl import ranks
-from lftl.models.network import set_classifier
+from lftl.models.network import classifier_of, set_classifier
 from lftl.models.records import load_weights
-from lftl.training.head import HeadData, fit_head, ridge_head
+from lftl.training.head import FittedHead, HeadData, fit_head, ridge_head
 from lftl.training.inference import infer
 from lftl.training.round_data import AdaptationState, Guidance
 from lftl.training.targets import Targets
@@ -52,13 +52,7 @@ class Student:
             )
         momentum = self._recipe.bank_momentum
         bank = momentum * end.features[self._data.rows] + (1 - momentum) * end.bank
-        return replace(end, bank=bank, reject_below=self._threshold(end))
-
-    def _threshold(self, state: AdaptationState) -> float | None:
-        """From the whole pool, as one fold has too few images near it."""
-        targets = self._guidance.targets
-        logits = state.logits if state.held_out_logits is None else state.held_out_logits
-        return targets.best_threshold(logits) if targets.other.any() else None
+        return replace(end, bank=bank)
 
     def _with_new_head(self, state: AdaptationState) -> AdaptationState:
         check, base = self._check(state), self._guidance.base_classifier
@@ -70,12 +64,21 @@ class Student:
             log.debug("The head's ridge penalty is %g.", head.ridge)
             if math.isinf(head.ridge) and not state.deep:
                 log.info("No new head does better on held-out images, so the first one stays.")
+            elif math.isinf(head.ridge):
+                head = self._or_the_parents(head, check)
             set_classifier(self._network.classifier, head.classifier)
             state = replace(state, logits=logits_of(head.classifier, state.features))
             held_out = head.held_out_logits
         logits = state.logits.copy()
         logits[check.rows] = held_out
         return replace(state, held_out_logits=logits, shortfall=check.shortfall(held_out))
+
+    def _or_the_parents(self, base: FittedHead, check: Validation) -> FittedHead:
+        """One fold often cannot prove a gain twice, so a head that did stays while it leads."""
+        if (parent := self._guidance.parent_logits) is None:
+            return base
+        kept = FittedHead(classifier_of(self._network), parent[check.rows], base.ridge)
+        return min(base, kept, key=lambda head: check.losses(head.held_out_logits).sum())
 
     def _head_data(self, features: Floats) -> HeadData:
         data, recipe, targets = self._data, self._recipe, self._guidance.targets
