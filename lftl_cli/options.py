@@ -84,6 +84,9 @@ backbone_weights = click.option(
     help="Local weights for the backbone, or none.",
 )
 device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
+target = click.option(
+    "--target", metavar="SHARE", help="An accuracy that is enough to stop at, such as 90%."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 
 

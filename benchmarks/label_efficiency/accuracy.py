@@ -42,6 +42,13 @@ def sketch(bench):
     table("The sketch job", ["", "labels", "pool", "unqueried", "unseen", "seconds"], rows)
 
 
+def paper_office(bench):
+    """The paper's whole setting from amazon, which needs a GPU."""
+    tasks = {task_name(task): bench.runs(*task, recipe="office31") for task in OFFICE[1::-1]}
+    rows = [[name, *(spread(runs, n) for n in (0, 5, 10))] for name, runs in tasks.items()]
+    table("The recipe office31", ["", "source", "5%", "10%"], rows)
+
+
 def paper_recipes(bench):
     """For those who have the data, as class folders under office-home/DOMAIN and visda-c/SPLIT."""
     homes = sorted(f"office-home/{d.name}" for d in bench.data.glob("office-home/*") if d.is_dir())

@@ -32,9 +32,12 @@ class Bench:
         return kept(self.out, name, measure)
 
     def source(self, domain, recipe="default"):
-        path = self.out / "sources" / domain.replace("/", "_")
-        if not path.exists():
-            rounds.train_source(self.data / domain, path, recipe=recipe, **SOURCES.get(domain, {}))
+        """Any other recipe than the default trains it in full."""
+        name, settings = domain.replace("/", "_"), SOURCES.get(domain, {})
+        if recipe != "default":
+            name, settings = f"{name}_{recipe}", {}
+        if not (path := self.out / "sources" / name).exists():
+            rounds.train_source(self.data / domain, path, recipe=recipe, **settings)
         return path
 
     def runs(self, source, pool, recipe="default", **settings):

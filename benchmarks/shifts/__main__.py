@@ -9,7 +9,16 @@ import argparse
 import warnings
 from pathlib import Path
 
-from benchmarks.shifts import accuracy, audits, chains, harm, real_pools, wrong_labels
+from benchmarks.shifts import (
+    accuracy,
+    audits,
+    calibration,
+    chains,
+    harm,
+    real_pools,
+    stopping,
+    wrong_labels,
+)
 from benchmarks.shifts.suite import Suite
 from benchmarks.shifts.tasks import TASKS
 
@@ -23,6 +32,8 @@ PARTS = {
     "vpa": accuracy.vpa_terms,
     "audit": audits.coverage,
     "suspects": wrong_labels.suspects,
+    "calibration": calibration.calibration,
+    "stopping": stopping.advice,
     "junk": real_pools.junk,
     "new-class": real_pools.new_class,
     "init": real_pools.no_model,

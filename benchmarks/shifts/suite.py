@@ -14,6 +14,7 @@ from benchmarks.shifts.tasks import load_task
 from lftl import rounds
 from lftl.data.pool import open_pool
 from lftl.porting import import_model
+from lftl.status import status_of
 from lftl.store.atomic import atomic_path
 from lftl.store.hdf5 import loaded
 
@@ -114,6 +115,7 @@ class Suite:
                     labels[image] = names[(names.index(answers[image]) + 1) % len(names)]
             checkpoint = rounds.adapt(checkpoint, labels, keep=keep, **options)
             entry = asdict(checkpoint.history[-1]) | {"seconds": time.perf_counter() - started}
+            entry["stop"] = status_of(checkpoint).advice.stop
             if (consensus := checkpoint.pool.consensus) is not None:
                 taught = np.array(names)[loaded(consensus).argmax(axis=1)]
                 entry["teacher"] = 100 * np.mean(taught == list(answers.values()))

@@ -1,5 +1,4 @@
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
@@ -16,17 +15,18 @@ from lftl_cli.terminal import percent, print_json, print_table
     type=options.PATH,
     help="Class folders or a list. Default: the audit, or else the pool.",
 )
+@click.option(
+    "--wanted-precision", metavar="SHARE", help="Also find the confidence that gives it, as in 95%."
+)
 @options.as_json
 @options.with_settings()
 @options.device
-def command(
-    cur: Path, data: Path | None, as_json: bool, settings: dict[str, Any], device: str
-) -> None:
+def command(as_json: bool, settings: dict[str, Any], **arguments: Any) -> None:
     """Measure accuracy on labelled images."""
     from lftl import rounds
     from lftl.evaluation.audit import Audit
 
-    result = rounds.evaluate(cur, data, device=device, **settings)
+    result = rounds.evaluate(**arguments, **settings)
     if as_json:
         print_json(asdict(result))
         return
@@ -40,7 +40,7 @@ def command(
     by_class = [(name, *(percent(column[name]) for column in columns)) for name in result.per_class]
     click.echo()
     print_table(("class", "recall", "precision", "F1"), by_class)
-    if result.rejection:
-        click.echo(result.rejection)
+    for finding in filter(None, (result.rejection, result.acceptance)):
+        click.echo(finding)
     if isinstance(result, Audit):
         click.echo(result)

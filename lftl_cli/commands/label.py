@@ -25,6 +25,7 @@ from lftl_cli.terminal import say
     type=click.IntRange(0),
     help="Random images to ask first, which measure accuracy.",
 )
+@options.target
 @click.option("--port", default=0, type=click.IntRange(0, 65535), help="Default: any free one.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @options.recipe

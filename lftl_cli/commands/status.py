@@ -11,15 +11,16 @@ from lftl_cli.terminal import print_json, print_table
 
 @click.command("status")
 @click.argument("checkpoint", type=options.PATH)
+@options.target
 @options.as_json
-def command(checkpoint: Path, as_json: bool) -> None:
-    """Show a checkpoint's rounds and labels, and the next command."""
+def command(checkpoint: Path, target: str | None, as_json: bool) -> None:
+    """Show a checkpoint's rounds and labels, whether to stop, and the next command."""
     from lftl.status import status_of
 
-    status, cur = status_of(checkpoint), shlex.quote(str(checkpoint))
+    status, cur = status_of(checkpoint, target=target), shlex.quote(str(checkpoint))
     if status.pool is None:
         following = f"lftl score --cur {cur} --pool FOLDER --budget 50 --format html"
-    elif status.unlabelled:
+    elif not status.advice.stop:
         following = f"lftl score --cur {cur} --format html --out round{status.round + 1}.html"
     else:
         following = f"lftl export --cur {cur} --out adapted.pt"
@@ -49,4 +50,6 @@ def command(checkpoint: Path, as_json: bool) -> None:
         click.echo(line)
     if status.audit:
         click.echo(status.audit)
+    if status.pool is not None:
+        click.echo(status.advice)
     click.echo(f"Next: {following}")

@@ -138,12 +138,12 @@ def export_model(
         raise LftlError("A model that came as ONNX can only go back as ONNX. Add --format onnx.")
     overwrite = force and format not in ("shot", "hf")
     with atomic_path(as_path(out, "The output"), overwrite=overwrite) as partial:
-        _WRITERS[format](checkpoint, partial)
+        _WRITERS[format](exporting.calibrated(checkpoint), partial)
 
 
 def to_module(cur: CheckpointSource) -> nn.Module:
     """The model in its own architecture, in eval mode: normalised images in, logits out."""
-    return exporting.plain_classifier(open_checkpoint(cur).model)
+    return exporting.plain_classifier(exporting.calibrated(open_checkpoint(cur)).model)
 
 
 def _taken(options: dict[str, Any], kind: type) -> dict[str, Any]:

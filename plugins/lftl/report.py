@@ -12,9 +12,9 @@ from lftl.annotation.ledger import training_labels
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.evaluation import figures, galleries, plots
-from lftl.evaluation.audit import Measured, audited_predictions, change_since, wilson_interval
+from lftl.evaluation.audit import Measured, audited_predictions, change_since
 from lftl.evaluation.labelled_images import labelled_images
-from lftl.evaluation.metrics import measure
+from lftl.evaluation.metrics import measure, wilson_interval
 from lftl.evaluation.suspects import suspect_labels
 from lftl.loop.arguments import (
     CheckpointSource,

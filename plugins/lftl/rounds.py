@@ -20,6 +20,7 @@ from lftl.annotation.questions import Batch, Question
 from lftl.config.budget import Budget
 from lftl.config.recipe_files import RecipeSource, load_recipe
 from lftl.config.settings import Recipe
+from lftl.config.values import share_in
 from lftl.data.depth import with_white_levels
 from lftl.data.descriptions import DescriptionSource
 from lftl.data.listing import Places, resolved
@@ -46,7 +47,7 @@ from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.store.savepoints import savepoint_folder
-from lftl.utils.arrays import Rows, softmax
+from lftl.utils.arrays import Rows
 
 log = logging.getLogger(__name__)
 
@@ -175,25 +176,29 @@ def evaluate(
     cur: CheckpointSource,
     data: PoolSource | None = None,
     *,
+    wanted_precision: float | str | None = None,
     device: str = "auto",
     **settings: object,
 ) -> Evaluation:
     """Accuracy on class folders or a `path label` list.
 
     Without `data`: on the audited images if there are any, else by the pool's own labels.
+    With a `wanted_precision`, such as 0.95, the result's `acceptance` has a threshold for it.
     """
+    wanted = None if wanted_precision is None else share_in(wanted_precision, "The precision")
     checkpoint = open_checkpoint(cur)
     chosen = load_recipe(None, settings, checkpoint.recipe)
-    if data is None and (audited := audit_of(checkpoint)):
+    if data is None and (audited := audit_of(checkpoint, wanted)):
         if are_current(checkpoint, chosen):
             return audited
         outputs = outputs_on(checkpoint, pool_for(checkpoint, None), chosen, device)
-        return audit_of(replace(checkpoint, pool=outputs)) or audited
+        return audit_of(replace(checkpoint, pool=outputs), wanted) or audited
     if data is None and not checkpoint.pool:
         raise LftlError("This checkpoint has no pool yet. Name labelled images with --data.")
     hint = "\nTo measure on a pool without labels, add --audit N to the next lftl score."
     pool = pool_for(checkpoint, data)
-    return labelled_images(checkpoint, pool, chosen, device, hint * (data is None)).evaluation()
+    found = labelled_images(checkpoint, pool, chosen, device, hint * (data is None))
+    return found.evaluation(wanted)
 
 
 def predict(
@@ -214,7 +219,8 @@ def predict(
         raise LftlError(f"top is {top!r}, but must be from 1 to the {len(classes)} classes.")
     chosen = load_recipe(None, settings, checkpoint.recipe)
     outputs = outputs_on(checkpoint, pool_for(checkpoint, data), chosen, device)
-    probabilities, rows = softmax(loaded(outputs.logits)), np.arange(len(outputs.ids))
+    probabilities = checkpoint.probabilities(loaded(outputs.logits))
+    rows = np.arange(len(outputs.ids))
     columns: list[Sequence[Any]] = [outputs.ids]
     for _ in range(top):
         best = probabilities.argmax(axis=1)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lftl.annotation.ledger import unlabelled_rows
+from lftl.config.values import share_in
+from lftl.evaluation.advice import Advice, advise
 from lftl.evaluation.audit import Audit, audit
 from lftl.evaluation.new_classes import NewClass, new_classes
 from lftl.loop.arguments import CheckpointSource, open_checkpoint
@@ -32,6 +34,8 @@ class Status:
     other_share: float | None  # of the pool, as estimated once an answer is `(other)`
     reject_below: float | None
     new_classes: list[NewClass]
+    temperature: float
+    advice: Advice
 
     @property
     def findings(self) -> list[str]:
@@ -42,7 +46,9 @@ class Status:
         return [*lines, *map(str, self.new_classes)]
 
 
-def status_of(cur: CheckpointSource) -> Status:
+def status_of(cur: CheckpointSource, *, target: float | str | None = None) -> Status:
+    """`target` is an accuracy that would be enough, such as 0.9, for the advice."""
+    goal = None if target is None else share_in(target, "The target")
     checkpoint = open_checkpoint(cur)
     labels, classes, pool = checkpoint.labels, checkpoint.model.classes, checkpoint.pool
     counts = np.bincount(labels.classes[labels.trained], minlength=len(classes)).tolist()
@@ -60,8 +66,10 @@ def status_of(cur: CheckpointSource) -> Status:
         labels_by_class={name: n for name, n in zip(classes, counts, strict=True) if n},
         unseen_classes=[name for name, n in zip(classes, counts, strict=True) if not n],
         history=checkpoint.history,
-        audit=audit(checkpoint),
+        audit=(audited := audit(checkpoint)),
         other_share=None if other is None else float(np.mean(other > 0.5)),
         reject_below=checkpoint.reject_below,
         new_classes=new_classes(checkpoint),
+        temperature=checkpoint.temperature,
+        advice=advise(checkpoint, audited, goal),
     )

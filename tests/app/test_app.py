@@ -83,9 +83,11 @@ def saved(tmp_path):
 
 
 def test_a_sitting_ends_with_a_better_model_and_ordinary_checkpoints(app, r0, pool, tmp_path):
-    with app(pool_passes=16) as client:
+    with app(pool_passes=16, target="99%") as client:
         tickets = client.label(14)
-        assert "right of 4" in client.wait_for("audit")["audit"]
+        state = client.wait_for("audit")
+        assert "right of 4" in state["audit"]
+        assert state["advice"].startswith("Go on") and state["advice"].endswith("target of 99%.")
         tickets += client.label(3)
         client.ask("finish")
         state = client.wait_for("results")

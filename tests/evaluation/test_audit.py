@@ -11,7 +11,8 @@ from PIL import Image
 from scipy.stats import binomtest
 
 from lftl import rounds
-from lftl.evaluation.audit import Change, mcnemar, wilson_interval
+from lftl.evaluation.audit import Change, mcnemar
+from lftl.evaluation.metrics import wilson_interval
 from lftl.loop.scoring import candidates_at
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.training import student

@@ -24,7 +24,7 @@ PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob(
 NAMES = dict(zip(CLASSES, ["dog", "horse", "house"], strict=True))
 # The rounds whose checkpoints a page takes as given.
 GIVEN = {
-    "labelling.md": [0],
+    "labelling.md": [0, 1],
     "recipes.md": [0],
     "strategies.md": [0],
     "scaling.md": [1],

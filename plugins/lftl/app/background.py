@@ -12,6 +12,7 @@ from lftl.app.desk import Desk
 from lftl.app.work_folder import WorkFolder
 from lftl.config.settings import Recipe
 from lftl.errors import LftlError
+from lftl.evaluation.advice import Advice, advise
 from lftl.evaluation.audit import audit
 from lftl.store.checkpoint import Checkpoint, label_name
 from lftl.utils import progress
@@ -28,13 +29,20 @@ class Background:
     """Only the training thread runs models, because torch's random state is the process's."""
 
     def __init__(
-        self, folder: WorkFolder, desk: Desk, recipe: Recipe, options: Mapping[str, Any]
+        self,
+        folder: WorkFolder,
+        desk: Desk,
+        recipe: Recipe,
+        options: Mapping[str, Any],
+        target: float | None,
     ) -> None:
         """`options` are further arguments of `rounds.adapt`, with `device` among them."""
         self._folder, self._desk, self._recipe, self._options = folder, desk, recipe, options
         self._session: Session | None = None
         self._should_finish = self._is_over = False
         self.activity, self.problem, self.audit = "Starting.", "", ""
+        self._target = target
+        self.advice: Advice | None = None
         self.suspects: dict[int, int] = {}  # the class that the teacher prefers, by digest
         self.results: list[str] = []  # the names of the files that `finish` has written
 
@@ -97,10 +105,8 @@ class Background:
                 failed, self.activity = len(self._desk.news()) * bool(self.problem), ""
 
     def _next_checkpoint(self) -> Checkpoint:
-        news, parent = (
-            self._desk.news(),
-            self._folder.latest(),
-        )  # in this order, it has their classes
+        # In this order, the parent has the classes of the news.
+        news, parent = self._desk.news(), self._folder.latest()
         if parent.pool and not news:
             return parent
         self.activity, classes = f"Training round {parent.round + 1}.", parent.model.classes
@@ -121,8 +127,10 @@ class Background:
         from lftl.loop.session import Session
 
         session = Session(checkpoint, self._desk.pool, self._recipe, self._options["device"])
+        audited = audit(checkpoint)
+        self.advice = advise(checkpoint, audited, self._target)
         with self._desk.changed:
-            self._session, self.audit = session, str(audit(checkpoint) or "")
+            self._session, self.audit = session, str(audited or "")
             self._desk.changed.notify_all()
         if outputs := checkpoint.pool:
             found = suspect_labels(checkpoint, outputs) or ()

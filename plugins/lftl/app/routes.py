@@ -66,6 +66,8 @@ def web_app(folder: WorkFolder, desk: Desk, background: Background, secret: str)
             "classes": desk.classes,
             "counts": [counts[index] for index in range(len(desk.classes))],
             "suspects": [_image(a) | {"alternative": b} for a, b in suspects if a.label != b],
+            "advice": str(background.advice or ""),
+            "stop": bool(background.advice and background.advice.stop),
             "folder": str(folder.path),
             **{
                 key: getattr(background, key) for key in ("activity", "problem", "audit", "results")

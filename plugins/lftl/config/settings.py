@@ -46,7 +46,7 @@ class SourceSettings:
 
 @dataclass(frozen=True)
 class PickingSettings:
-    """Picking."""
+    """Picking, the audit and stopping."""
 
     total_budget: str = "10%"
     rounds: int = between(10, 1, 10_000)
@@ -64,6 +64,9 @@ class PickingSettings:
     twin_cosine: float = between(0.8, -1, 1)
     most_twins: int = between(12, 1)
     held_out_share: float = between(0.5, 0, 1)
+    temperature_spread: float = between(0.5, 0)
+    stop_gain: float = between(0.02, 0, 1)
+    stop_labels: int = between(30, 1)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import Field, field
 from typing import Any
 
 from lftl.config.budget import label_count
+from lftl.errors import LftlError
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -62,3 +63,16 @@ def _number(text: str, whole: bool, low: float, high: float) -> float:
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise ValueError(f"a {'whole ' if whole else ''}number {bounds}")
     return int(number) if whole else number
+
+
+def share_in(value: object, name: str) -> float:
+    """From 0 to 1, for 0.9, "90%" or 90."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    share = number / 100 if text.endswith("%") or number > 1 else number
+    if not 0 < share <= 1:
+        raise LftlError(f"{name} is {value!r}, but must be a share such as 0.9 or 90%.")
+    return share

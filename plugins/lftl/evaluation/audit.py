@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lftl.annotation.ledger import placed
-from lftl.evaluation.metrics import Evaluation, measure
+from lftl.errors import LftlError
+from lftl.evaluation.metrics import Evaluation, acceptance, measure, wilson_interval
 from lftl.loop.outputs import pool_of, predictions_by_round
 from lftl.store.checkpoint import Checkpoint
+from lftl.store.hdf5 import rows_of
 from lftl.utils.arrays import Mask, Rows
 
-_Z = 1.959964  # for 95%
 _SIGNIFICANT = 0.05
 
 
@@ -95,14 +96,19 @@ def audited_predictions(checkpoint: Checkpoint) -> Measured | None:
     return Measured(rows[known], predictions[known], labels.classes[entries[known]])
 
 
-def audit(checkpoint: Checkpoint) -> Audit | None:
+def audit(checkpoint: Checkpoint, wanted_precision: float | None = None) -> Audit | None:
     """The audit's figures, or None if no audit image is in the pool."""
     if not checkpoint.pool or not (audited := audited_predictions(checkpoint)):
         return None
-    (_, predictions, truth), labels = audited, checkpoint.labels
+    (rows, predictions, truth), labels = audited, checkpoint.labels
     wanted, measured = _current_audit(checkpoint)
     right, present = predictions[:, -1] == truth, np.isin(labels.digests, checkpoint.pool.digests)
     overall = measure(predictions[:, -1], truth, np.zeros_like(right), checkpoint.model.classes)
+    if wanted_precision:
+        if measured < checkpoint.round:
+            raise LftlError("This model has learnt the audit, so its threshold needs --data.")
+        probabilities = checkpoint.probabilities(rows_of(checkpoint.pool.logits, rows))
+        overall = replace(overall, acceptance=acceptance(probabilities, truth, wanted_precision))
     drawn_from = predictions_by_round(checkpoint.pool)[:, labels.rounds[wanted].max() - 1] >= 0
     return Audit(
         **vars(overall),
@@ -125,14 +131,6 @@ def _current_audit(checkpoint: Checkpoint) -> tuple[Mask, int]:
     if auditing.any() or not labels.released.any():
         return auditing, checkpoint.round
     return labels.released == labels.released.max(), int(labels.released.max()) - 1
-
-
-def wilson_interval(right: int, total: int) -> tuple[float, float]:
-    centre = right + _Z**2 / 2
-    reach = _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4)
-    return max(0.0, (centre - reach) / (total + _Z**2)), min(
-        1.0, (centre + reach) / (total + _Z**2)
-    )
 
 
 def mcnemar(fixed: int, broken: int) -> float:

@@ -8,11 +8,11 @@ from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.data.truth import Truth
 from lftl.errors import LftlError
-from lftl.evaluation.metrics import Evaluation, measure, rejection
+from lftl.evaluation.metrics import Evaluation, acceptance, measure, rejection
 from lftl.loop.outputs import outputs_on
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.hdf5 import loaded
-from lftl.utils.arrays import Mask, Rows, softmax
+from lftl.utils.arrays import Mask, Rows
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class LabelledImages:
         ledger = self.checkpoint.labels
         return np.isin(self.outputs.digests, ledger.digests[ledger.trained])
 
-    def evaluation(self) -> Evaluation:
+    def evaluation(self, wanted_precision: float | None = None) -> Evaluation:
         logits, known = loaded(self.outputs.logits), self.labels >= 0
         predicted, truth, queried = (
             logits.argmax(axis=1)[known],
@@ -35,9 +35,14 @@ class LabelledImages:
             self.queried[known],
         )
         result = measure(predicted, truth, queried, self.checkpoint.model.classes)
+        probabilities = self.checkpoint.probabilities(logits)
+        if wanted_precision:
+            new = ~self.queried
+            found = acceptance(probabilities[new], self.labels[new], wanted_precision)
+            result = replace(result, acceptance=found)
         if known.all():
             return result
-        confidence, threshold = softmax(logits).max(axis=1), self.checkpoint.reject_below
+        confidence, threshold = probabilities.max(axis=1), self.checkpoint.reject_below
         return replace(result, rejection=rejection(confidence, known, threshold))
 
 

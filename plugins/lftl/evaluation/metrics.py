@@ -1,5 +1,6 @@
 """Accuracy of predictions against known classes."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lftl.utils.arrays import Floats, Mask, Rows
+
+_Z = 1.959964  # for 95%
+_STEPS = 10_000  # between confidences of 0 and 1, so that a threshold prints exactly
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,28 @@ class Rejection:
 
 
 @dataclass(frozen=True)
+class Acceptance:
+    """The confidence from which predictions have a `wanted` precision, on `n` held-out images."""
+
+    wanted: float
+    n: int
+    threshold: float | None = None  # None if no confidence reaches it
+    accepted: int = 0
+    precision: float | None = None
+    interval: tuple[float, float] | None = None  # Wilson's, 95%
+
+    def __str__(self) -> str:
+        wanted = f"a precision of {100 * self.wanted:g}%"
+        if self.interval is None:
+            return f"No confidence gives {wanted} on these {self.n} images."
+        return (
+            f"For {wanted}, accept a confidence of {self.threshold:g} or more. That accepts "
+            f"{self.accepted} of {self.n} images, of which {self.precision:.0%} are right "
+            f"(95% interval {self.interval[0]:.0%} to {self.interval[1]:.0%})."
+        )
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """Accuracies from 0 to 1. Classes without an image, and images of no class, are left out."""
 
@@ -41,6 +67,7 @@ class Evaluation:
     f1: dict[str, float]
     confusion: dict[str, dict[str, int]]  # by true class and then by predicted one, without zeros
     rejection: Rejection | None = field(default=None, kw_only=True)
+    acceptance: Acceptance | None = field(default=None, kw_only=True)
 
 
 def measure(predicted: Rows, truth: Rows, queried: Mask, classes: Sequence[str]) -> Evaluation:
@@ -79,3 +106,33 @@ def rejection(confidence: Floats, known: Mask, threshold: float | None) -> Rejec
     )
     auroc = float(np.mean(below) / len(of_other))  # a tie counts half
     return Rejection(len(of_other), auroc, other_rejected, known_rejected)
+
+
+def acceptance(probabilities: Floats, truth: Rows, wanted: float) -> Acceptance:
+    """The lowest threshold at which both the labels and the confidences promise `wanted`.
+
+    A few labels alone would often promise it by luck.
+    """
+    confidence = probabilities.max(axis=1).astype(np.float64)
+    order = np.argsort(-confidence)
+    right, counts = (
+        (probabilities.argmax(axis=1) == truth)[order].cumsum(),
+        np.arange(len(truth)) + 1,
+    )
+    thresholds = np.floor(confidence[order] * _STEPS) / _STEPS
+    holds = np.minimum(right, confidence[order].cumsum()) / counts >= wanted
+    holds[:-1] &= thresholds[:-1] > thresholds[1:]  # equal confidences go together
+    if not holds.any():
+        return Acceptance(wanted, len(truth))
+    accepted = int(counts[holds][-1])
+    threshold, hits = float(thresholds[accepted - 1]), int(right[accepted - 1])
+    interval = wilson_interval(hits, accepted)
+    return Acceptance(wanted, len(truth), threshold, accepted, hits / accepted, interval)
+
+
+def wilson_interval(right: int, total: int) -> tuple[float, float]:
+    centre = right + _Z**2 / 2
+    reach = _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4)
+    return max(0.0, (centre - reach) / (total + _Z**2)), min(
+        1.0, (centre + reach) / (total + _Z**2)
+    )

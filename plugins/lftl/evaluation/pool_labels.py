@@ -6,17 +6,25 @@ import numpy as np
 
 from lftl.data.tables import write_table
 from lftl.errors import LftlError
+from lftl.loop.calibration import audit_temperature
+from lftl.loop.outputs import pool_of
 from lftl.store.checkpoint import NO_CLASS, Checkpoint, label_name
 from lftl.store.hdf5 import loaded
 from lftl.training.targets import REJECTED, Targets
 from lftl.utils.arrays import find, softmax
+
+_FLOOR = 1e-7  # about float32's resolution beside 1
 
 
 def write_labels(checkpoint: Checkpoint, path: Path) -> None:
     """People's answers where there are any, else the teacher's, which knows more than the model."""
     if not (pool := checkpoint.pool):
         raise LftlError("This checkpoint has no pool yet. Run lftl adapt, or use lftl predict.")
-    table = softmax(loaded(pool.logits)) if pool.consensus is None else loaded(pool.consensus)
+    table = checkpoint.probabilities(loaded(pool.logits))
+    if pool.consensus is not None:
+        logits = np.log(loaded(pool.consensus) + _FLOOR)
+        temperature = audit_temperature(logits, checkpoint.labels, pool_of(pool), checkpoint.recipe)
+        table = softmax(logits / temperature)
     targets = Targets.of(table, None if pool.other is None else loaded(pool.other))
     labels, confidence = targets.decisions(), targets.classes.max(axis=1)
     if pool.other is not None:

@@ -21,6 +21,7 @@ from lftl.annotation.ledger import (
 from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.errors import LftlError
+from lftl.loop.calibration import audit_temperature
 from lftl.loop.domains import EarlierDomain, KeepImages, domains_for
 from lftl.loop.holdout import hold_out
 from lftl.loop.outputs import outputs_on, pool_of, predictions_by_round, without_unreadable
@@ -95,6 +96,13 @@ def adapt_round(
         adapt_model, parent.model, start, data, recipe, device, savepoints
     )
     past = predictions_by_round(before)
+    temperature = audit_temperature(end.logits, labels, pool, recipe)
+    if labels.released.any() and not labels.auditing.any():
+        temperature = parent.temperature
+    reject_below = _threshold(guidance, end, temperature)
+    # A model that has learnt to be unsure on an earlier pool still rehearses that.
+    if not reject_below and kept and parent.reject_below:
+        temperature, reject_below = parent.temperature, parent.reject_below
     entry = Round(
         round=number,
         parent=parent.model.id,
@@ -107,8 +115,8 @@ def adapt_round(
         shortfall=end.shortfall,
         fell_back=end.fell_back,
         trust=teacher.trust if teacher else {},
-        # A model that has learnt to be unsure on an earlier pool still rehearses that.
-        reject_below=end.reject_below or (parent.reject_below if kept else None),
+        reject_below=reject_below,
+        temperature=temperature,
         domains=tuple(domain.check(model, device) for domain in earlier),
     )
     after = PoolOutputs(
@@ -147,6 +155,14 @@ def _guidance(parent: Checkpoint, outputs: PoolOutputs, targets: Targets) -> Gui
         return Guidance(targets, loaded(parent.model.classifier), None, source, taught)
     base, held_out = loaded(parent.base_classifier), loaded(outputs.held_out_logits)
     return Guidance(targets, base, held_out, source, taught)
+
+
+def _threshold(guidance: Guidance | None, end: AdaptationState, temperature: float) -> float | None:
+    """For rejecting images of no class. From the whole pool, as one fold has too few near it."""
+    if not guidance or not guidance.targets.other.any():
+        return None
+    logits = end.logits if end.held_out_logits is None else end.held_out_logits
+    return guidance.targets.best_threshold(logits / temperature) or None
 
 
 def _next_base(guidance: Guidance | None, model: Model, end: AdaptationState) -> Floats | None:

@@ -107,9 +107,9 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return loaded(outputs.features)[rows]
 
     def decision_function(self, X: Any) -> Floats:
-        """(N, C) logits."""
+        """(N, C) calibrated logits."""
         outputs, rows = self._outputs(X)
-        return loaded(outputs.logits)[rows]
+        return loaded(outputs.logits)[rows] / self.checkpoint_.temperature
 
     def predict_proba(self, X: Any) -> Floats:
         return softmax(self.decision_function(X))

@@ -27,6 +27,14 @@ from lftl.store.hdf5 import loaded
 from lftl.utils.extras import require
 
 
+def calibrated(checkpoint: Checkpoint) -> Checkpoint:
+    """With the temperature in the last layer, so that a plain softmax gives lftl's confidence."""
+    weights = dict(loaded(checkpoint.model.weights))
+    for name in weights.keys() & {"classifier.weight", "classifier.weight_g", "classifier.bias"}:
+        weights[name] = weights[name] / checkpoint.temperature
+    return replace(checkpoint, model=replace(checkpoint.model, weights=weights))
+
+
 def plain_classifier(model: Model) -> nn.Module:
     """The model as its own library builds it: images in, logits out."""
     network, architecture = restore(model), model.architecture

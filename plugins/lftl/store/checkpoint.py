@@ -12,7 +12,7 @@ from lftl.config.preprocessing import Preprocessing, Size, as_size, sides
 from lftl.config.settings import Recipe
 from lftl.errors import LftlError, shortened, some_of
 from lftl.store.hdf5 import Stored
-from lftl.utils.arrays import Array, Digests, Floats, Mask, Rows
+from lftl.utils.arrays import Array, Digests, Floats, Mask, Rows, softmax
 from lftl.utils.limits import MAX_SIDE
 from lftl.utils.white_levels import WhiteLevels
 
@@ -201,6 +201,7 @@ class Round:
     trust: Mapping[str, float] = field(default_factory=dict)  # the weight of each of the opinions
     reject_below: float | None = None  # the confidence under which no class is taken to fit
     domains: Sequence[DomainCheck] = ()
+    temperature: float = 1.0  # what the logits are divided by, for a calibrated confidence
 
     @property
     def findings(self) -> list[str]:
@@ -252,6 +253,14 @@ class Checkpoint:
     def reject_below(self) -> float | None:
         """The threshold for rejecting pictures of no class, once a round has met some."""
         return self.history[-1].reject_below if self.history else None
+
+    @property
+    def temperature(self) -> float:
+        return self.history[-1].temperature if self.history else 1.0
+
+    def probabilities(self, logits: Floats) -> Floats:
+        """(N, C), calibrated, from this model's `logits`."""
+        return softmax(logits / self.temperature)
 
     @property
     def round(self) -> int:

@@ -24,7 +24,7 @@ class ServerAnswers extends Answers {
   }
 
   get remark() {
-    return this.trouble || this.state.problem || this.state.activity || "";
+    return this.trouble || this.state.problem || (this.state.stop && this.state.advice) || this.state.activity || "";
   }
 
   place = picture => `Picture ${picture + 1}`;
@@ -124,7 +124,7 @@ class ServerAnswers extends Answers {
   }
 }
 
-function panel({ results, folder, audit, classes, counts, suspects }) {
+function panel({ results, folder, audit, advice, classes, counts, suspects }) {
   const section = (title, ...content) => [element("h2", {}, title), ...content];
   const links = results.flatMap(name => [" ", element("a", { href: `results/${encodeURIComponent(name)}`, target: "_blank" }, name)]);
   const labelled = classes.map((name, index) => `${name}: ${counts[index]}`).filter((_, index) => counts[index]);
@@ -132,7 +132,7 @@ function panel({ results, folder, audit, classes, counts, suspects }) {
   const missing = without.length ? `\nNo label yet: ${without.slice(0, 30).join(", ")}${without.length > 30 ? " and more" : ""}.` : "";
   return [
     ...(results.length ? section("Finished", element("p", {}, `These are in ${folder}:`, ...links)) : []),
-    ...section("Accuracy", element("p", {}, audit || "It is measured after the first round, if there is an audit.")),
+    ...section("Accuracy", element("p", {}, audit || "It is measured after the first round, if there is an audit."), element("p", {}, advice)),
     ...section("Labels by class", element("p", {}, labelled.join(" · ") + missing)),
     ...(suspects.length ? section("Labels that look mistaken", element("div", { className: "pictures" }, ...suspects.map(suspectButton))) : []),
     ...section("Answers"),

@@ -50,7 +50,7 @@ class RoundData:
 
 @dataclass(frozen=True)
 class AdaptationState:
-    """A model's state on the pool, before or after a round. `Round` explains the last five."""
+    """A model's state on the pool, before or after a round. `Round` explains the last four."""
 
     features: Floats
     logits: Floats
@@ -61,4 +61,3 @@ class AdaptationState:
     steps: int = 0
     shortfall: float | None = None
     fell_back: bool = False
-    reject_below: float | None = None
