@@ -12,6 +12,7 @@ from lftl import LftlError, rounds
 from lftl.config.preprocessing import Preprocessing
 from lftl.data.pixels import Pixels
 from lftl.data.pool import open_pool
+from lftl.data.samples import pool_of_samples
 from lftl.models import frozen as frozen_module
 from lftl.models.network import WeightNormLinear
 from lftl.models.split import hold_early_layers, split
@@ -123,16 +124,29 @@ def test_validation_split_never_takes_a_classs_last_image():
     assert set(targets[training]) == {0, 1, 2, 3}
 
 
-def test_a_pass_that_runs_out_of_memory_goes_on_with_smaller_batches(pool):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS allocated")]
+)
+def test_a_pass_that_runs_out_of_memory_goes_on_with_smaller_batches(pool, error):
     runtime, rows, room = choose_runtime("cpu", "float32"), np.arange(60), 7
     inputs = ImageInputs(Pixels(open_pool(pool), Preprocessing(8, 8)), runtime)
 
     def forward(batch):
         if len(batch) > room:
-            raise torch.OutOfMemoryError
+            raise error
         return batch.flatten(1)
 
     assert np.array_equal(outputs_of(forward, inputs, rows, runtime), inputs.batch(rows).flatten(1))
     room = 0
     with pytest.raises(LftlError, match="--device cpu"):
         outputs_of(forward, inputs, rows, runtime)
+
+
+def test_distortion_repeats_the_border():
+    images = np.full((8, 20, 30, 3), 200, np.uint8)
+    pixels = Pixels(pool_of_samples(images), Preprocessing((16, 24), (16, 24)))
+    inputs = ImageInputs(pixels, choose_runtime("cpu", "float32"), distortion=3)
+    rows = np.arange(len(inputs))
+    assert torch.allclose(
+        inputs.batch(rows, np.random.default_rng(0)), inputs.batch(rows), atol=1e-4
+    )

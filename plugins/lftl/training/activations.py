@@ -55,7 +55,9 @@ class StoredActivations:
             return self._resident[self._runtime.tensor(rows)]
         stored = self._cache.take(self._digests[rows], lambda at: self._compute(rows[at]))
         tensor = self._runtime.tensor(stored).view(self._runtime.dtype)
-        return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
+        if tensor.ndim != 4:
+            return tensor
+        return tensor.permute(0, 3, 1, 2).contiguous(memory_format=self._runtime.layout)
 
     def embedding(self, recipe: Recipe) -> Floats:
         """For a trunk that is the whole backbone."""

@@ -13,7 +13,7 @@ from lftl.errors import LftlError
 from lftl.models.frozen import frozen_copy, plain_copy
 from lftl.models.network import Network
 from lftl.training.inputs import Inputs
-from lftl.training.runtime import Runtime
+from lftl.training.runtime import Runtime, is_out_of_memory
 from lftl.utils import progress
 from lftl.utils.arrays import Floats, Rows, blocks
 
@@ -50,9 +50,9 @@ class _Checked:
                 or not (found - expected).norm() <= share * expected.norm()
             ):
                 raise ValueError("its outputs differ")
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:  # a kernel or the model's own code may raise anything
+            if is_out_of_memory(error):
+                raise
             log.debug("The tuned path is not used: %s", error)
         else:
             self._module = tuned
@@ -118,7 +118,9 @@ class _Runner:
         while self._size:
             try:
                 return [self._start(rows[piece]) for piece in blocks(len(rows), self._size)]
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 self._size = min(self._size, len(rows)) // 2
                 log.debug("Out of memory: the pass goes on with batches of %d.", self._size)
         raise LftlError(

@@ -64,7 +64,7 @@ class ImageInputs:
         batch = normalised.view(count, height, width, channels).permute(0, 3, 1, 2)
         if rng is not None and self._distortion:
             batch = self._distorted(batch, rng)
-        return batch.to(self._runtime.dtype, memory_format=torch.channels_last)
+        return batch.to(self._runtime.dtype, memory_format=self._runtime.layout)
 
     def _cropped(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         """(count, height, width * channels): cut and mirrored at random, by two gathers for all."""
@@ -89,4 +89,7 @@ class ImageInputs:
         ]
         maps = self._runtime.tensor(np.array(rows, np.float32).transpose(2, 0, 1).copy())
         grid = functional.affine_grid(maps, list(batch.shape), align_corners=False)
-        return functional.grid_sample(batch, grid, padding_mode="border", align_corners=False)
+        # Border padding, which mps lacks in some versions of torch.
+        for axis, size in enumerate((batch.shape[3], batch.shape[2])):
+            grid[..., axis].clamp_(1 / size - 1, 1 - 1 / size)
+        return functional.grid_sample(batch, grid, align_corners=False)

@@ -10,7 +10,7 @@ from torch import Tensor
 from lftl import ranks
 from lftl.errors import LftlError
 from lftl.store.savepoints import Savepoint
-from lftl.training.runtime import Runtime
+from lftl.training.runtime import Runtime, is_out_of_memory
 
 Task = Callable[[np.random.Generator], None]
 log = logging.getLogger(__name__)
@@ -32,7 +32,9 @@ def run_resumably(
             continue
         try:
             task(runtime.reseed(seed, number, rank))
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise LftlError(
                 "A training step does not fit the device's memory. Lower batch_size and "
                 "labelled_batch_size (or source_batch_size) with --set."

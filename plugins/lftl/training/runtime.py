@@ -24,11 +24,16 @@ class Runtime:
         """For the keys of a cache, which ranks on different cards share."""
         return self.device.type, self.dtype
 
+    @property
+    def layout(self) -> torch.memory_format:
+        """Channels last is faster, but on mps older torch gets its batch norm gradients wrong."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
     def place(self, module: ModuleT) -> ModuleT:
         module.to(self.device)
         for parameter in module.parameters():
             if parameter.ndim == 4:
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+                parameter.data = parameter.data.contiguous(memory_format=self.layout)
         return module
 
     def autocast(self) -> AbstractContextManager[object]:
@@ -84,6 +89,11 @@ class Runtime:
         if self.device.type != "cpu":
             torch.get_device_module(self.device).manual_seed(first)
         return rng
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """On mps it is a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
 
 
 @cache

@@ -49,7 +49,9 @@ class ShotPlusPlus(Shot):
             return self._mixmatch_views(len(rows), rng)
         views = super().views(rows, position, rng)
         turns = rng.integers(_QUARTER_TURNS, size=len(rows))
-        turned = rotated(views["pool"].inputs, turns)
+        turned = rotated(views["pool"].inputs, turns).contiguous(
+            memory_format=self.context.runtime.layout
+        )
         return views | {"turned": View(turned, self.context.runtime.tensor(turns))}
 
     def loss(self, outputs: Mapping[str, Output], position: Position) -> Tensor:
@@ -98,7 +100,7 @@ class ShotPlusPlus(Shot):
 def rotated(images: Tensor, turns: Rows) -> Tensor:
     """(B, 3, S, S) images, each by its own number of quarter `turns`."""
     each = [image.rot90(int(turn), (1, 2)) for image, turn in zip(images, turns, strict=True)]
-    return torch.stack(each).contiguous(memory_format=torch.channels_last)
+    return torch.stack(each)
 
 
 def most_confident(logits: Floats) -> Mask:
