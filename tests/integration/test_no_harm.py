@@ -33,12 +33,14 @@ def accuracies(checkpoint, pool, unseen, batches, guide, wrong=0):
     """The source model's, and each round's."""
     options = {"pool": pool, "guide": guide}
     results = [rounds.evaluate(checkpoint, unseen).accuracy]
-    for size in batches:
+    for number, size in enumerate(batches):
         labels = answers_for(
             rounds.score(checkpoint, budget=size, **options).images if size else ()
         )
-        for image in list(labels)[:wrong]:
+        # Of another class each time: two neighbours that agree look like an error of the model's.
+        for image in [image for image in labels if labels[image] == CLASSES[number]][:wrong]:
             labels[image] = CLASSES[CLASSES.index(labels[image]) - 1]
+        assert len(labels.items() - answers_for(labels).items()) == wrong
         checkpoint = rounds.adapt(checkpoint, labels, **options)
         results.append(rounds.evaluate(checkpoint, unseen).accuracy)
     return np.array(results)
