@@ -263,3 +263,19 @@ def test_the_callers_random_state_is_left_alone(r1):
     state = torch.get_rng_state()
     rounds.adapt(r1)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_round_that_fits_only_the_head_needs_no_torch(r1, tmp_path):
+    fill_in(ok("score", "--cur", r1, "--budget", 4), tmp_path / "labels.csv")
+    arguments = ["adapt", "--cur", r1, "--labels", tmp_path / "labels.csv", "--set", "depth=head"]
+    code = (
+        "import sys; from lftl_cli.main import main; main(sys.argv[1:], standalone_mode=False);"
+        "assert 'torch' not in sys.modules"
+    )
+    python("-c", code, *arguments, "--out", tmp_path / "r2")
+    adapted = load_checkpoint(tmp_path / "r2")
+    anew = rounds.predict(replace(adapted, pool=None), adapted.pool.root)
+    assert [row[2] for row in anew] == pytest.approx(
+        [r[2] for r in rounds.predict(adapted)], abs=1e-4
+    )
+    assert adapted.history[-1].labels == 10

@@ -12,11 +12,11 @@ from sklearn.metrics import roc_auc_score
 
 from lftl import LftlError, rounds
 from lftl.evaluation.metrics import rejection
+from lftl.loop import adapting
 from lftl.modal import Sampling, VPAClassifier
 from lftl.store.checkpoint import OTHER, SKIP
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
-from lftl.training import adaptation
 from lftl.training.targets import REJECTED, Targets
 
 PAINT = (160, 60, 220), (90, 140, 60)
@@ -45,8 +45,8 @@ def first_of(pool, names, count):
 
 
 def trained_data(monkeypatch, *arguments, **options):
-    seen, real = [], adaptation.adapt_model
-    monkeypatch.setattr(adaptation, "adapt_model", lambda *job: seen.append(job[2]) or real(*job))
+    seen, real = [], adapting._trained
+    monkeypatch.setattr(adapting, "_trained", lambda *job: seen.append(job[2].data) or real(*job))
     rounds.adapt(*arguments, **options)
     return seen[0]
 

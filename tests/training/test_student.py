@@ -14,19 +14,19 @@ from lftl.config.recipe_files import load_recipe
 from lftl.config.settings import Recipe
 from lftl.data.pixels import Pixels
 from lftl.data.pool import open_pool
-from lftl.models.network import classifier_of, set_classifier
+from lftl.models.network import classifier_of
 from lftl.models.records import fingerprint, restore, weights_of
 from lftl.store.checkpoint_file import load_checkpoint
 from lftl.store.hdf5 import loaded
-from lftl.training import student
+from lftl.training import adaptation, student
 from lftl.training.batches import epoch_lengths
 from lftl.training.devices import choose_runtime
 from lftl.training.head import FittedHead, HeadData, fit_head, ridge_head
 from lftl.training.inputs import ImageInputs
 from lftl.training.optimiser import Optimiser
 from lftl.training.replay import Replay
+from lftl.training.round_data import Intensity
 from lftl.training.targets import Targets
-from lftl.training.trainer import Intensity
 from lftl.training.validation import Validation
 from lftl.utils.arrays import logits_of
 
@@ -108,11 +108,13 @@ def test_a_head_that_suffices_spares_the_backbone(r0, pool, labels):
 
 
 def test_training_that_does_harm_is_undone_and_not_repeated(r0, pool, labels, monkeypatch, caplog):
-    def negate_the_logits(self, _):
-        set_classifier(self._network.classifier, -classifier_of(self._network))
+    def with_negated_logits(*job):
+        trained = train_backbone(*job)
+        return trained._replace(left_out_logits=-trained.left_out_logits)
 
+    train_backbone = adaptation.train_backbone
     caplog.set_level(logging.INFO, "lftl")
-    monkeypatch.setattr(student.Student, "_keep_share_of_change", negate_the_logits)
+    monkeypatch.setattr(adaptation, "train_backbone", with_negated_logits)
     adapted = rounds.adapt(r0, labels, pool=pool, tolerated_shift=0, folds=3, **UNGUIDED)
     assert adapted.history[-1].fell_back
     assert "undone" in caplog.text

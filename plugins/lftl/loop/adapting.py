@@ -29,7 +29,7 @@ from lftl.loop.teacher_inputs import no_class_probabilities, pseudo_labels, with
 from lftl.store.checkpoint import SKIPPED, Anchors, Checkpoint, Labels, Model, PoolOutputs, Round
 from lftl.store.hdf5 import loaded
 from lftl.training.objectives.registry import check_objective
-from lftl.training.round_data import AdaptationState, Guidance, RoundData
+from lftl.training.round_data import AdaptationState, Guidance, RoundData, RoundJob
 from lftl.training.targets import Targets
 from lftl.utils.arrays import Floats, Mask, Rows
 
@@ -79,9 +79,6 @@ def adapt_round(
     if left_out.all():
         raise LftlError("No image is left that may belong to a class. Label some that do.")
 
-    # After the quick checks, because it loads torch.
-    from lftl.training.adaptation import adapt_model
-
     start = AdaptationState(
         features=loaded(before.features),
         logits=loaded(before.logits),
@@ -92,9 +89,7 @@ def adapt_round(
     data = RoundData(
         number, pool, rows, classes, guidance, source_images, np.flatnonzero(left_out), kept
     )
-    model, end = ranks.everywhere(
-        adapt_model, parent.model, start, data, recipe, device, savepoints
-    )
+    model, end = _trained(parent.model, start, RoundJob(data, recipe, device, savepoints))
     past = predictions_by_round(before)
     temperature = audit_temperature(end.logits, labels, pool, recipe)
     if labels.released.any() and not labels.auditing.any():
@@ -136,6 +131,21 @@ def adapt_round(
         answers=logged(parent.answers, answers.given),
         base_classifier=_next_base(guidance, model, end),
     )
+
+
+def _trained(model: Model, start: AdaptationState, job: RoundJob) -> tuple[Model, AdaptationState]:
+    """Imported here, because one loads SciPy and the other torch."""
+    if job.data.guidance:
+        from lftl.training.student import Student
+
+        model, end = Student(model, job, job.data.guidance).run(start)
+    else:
+        from lftl.training.adaptation import adapt_model
+
+        model, end = ranks.everywhere(adapt_model, model, start, job)
+    if not np.isfinite(end.logits).all():
+        raise LftlError("Training ended in NaN, so no checkpoint was written. Lower `lr`.")
+    return model, end
 
 
 def _without_class(outputs: PoolOutputs, labels: Labels, recipe: Recipe) -> Mask:

@@ -15,7 +15,6 @@ from lftl.store.checkpoint import (
     Model,
     PoolOutputs,
     Weights,
-    fingerprint,
 )
 from lftl.store.hdf5 import Stored, loaded
 from lftl.utils.arrays import Array, Digests, Floats, Rows, logits_of
@@ -28,7 +27,7 @@ def regrouped(checkpoint: Checkpoint, groups: Mapping[str, Sequence[int]]) -> Ch
     """`groups` names each new class and the old ones that it holds, of which there may be none."""
     names, old_names = list(groups), checkpoint.model.classes
     mapping = _Regrouping(list(groups.values()), len(old_names))
-    model = _with_classifier(checkpoint.model, mapping.classifier(checkpoint.model.classifier))
+    model = checkpoint.model.with_classifier(mapping.classifier(checkpoint.model.classifier))
     labels = replace(checkpoint.labels, classes=mapping.labels(checkpoint.labels.classes))
     base, unmerged = checkpoint.base_classifier, _unmerged(groups, old_names)
     return replace(
@@ -103,20 +102,6 @@ def _merged_row(rows: Floats, mean: Floats) -> Floats:
     centred = (rows - mean).astype(np.float64)
     gram = centred[:, :-1] @ centred[:, :-1].T
     return mean + np.linalg.lstsq(gram, gram.max(axis=1), rcond=1e-3)[0] @ centred
-
-
-def _with_classifier(model: Model, classifier: Floats) -> Model:
-    if np.array_equal(classifier, loaded(model.classifier)):
-        return model
-    weight, weights = np.ascontiguousarray(classifier[:, :-1]), dict(loaded(model.weights))
-    parts = {
-        "classifier.weight": weight,
-        "classifier.weight_v": weight,
-        "classifier.weight_g": np.linalg.norm(weight, axis=1, keepdims=True),
-        "classifier.bias": classifier[:, -1].copy(),
-    }
-    weights |= {name: array for name, array in parts.items() if name in weights}
-    return replace(model, id=fingerprint(weights), weights=weights, classifier=classifier)
 
 
 def _outputs(pool: PoolOutputs, model: Model, mapping: _Regrouping) -> PoolOutputs:

@@ -29,10 +29,8 @@ from lftl.utils.extras import require
 
 def calibrated(checkpoint: Checkpoint) -> Checkpoint:
     """With the temperature in the last layer, so that a plain softmax gives lftl's confidence."""
-    weights = dict(loaded(checkpoint.model.weights))
-    for name in weights.keys() & {"classifier.weight", "classifier.weight_g", "classifier.bias"}:
-        weights[name] = weights[name] / checkpoint.temperature
-    return replace(checkpoint, model=replace(checkpoint.model, weights=weights))
+    classifier = loaded(checkpoint.model.classifier) / checkpoint.temperature
+    return replace(checkpoint, model=checkpoint.model.with_classifier(classifier))
 
 
 def plain_classifier(model: Model) -> nn.Module:

@@ -11,7 +11,7 @@ import numpy as np
 from lftl.config.preprocessing import Preprocessing, Size, as_size, sides
 from lftl.config.settings import Recipe
 from lftl.errors import LftlError, shortened, some_of
-from lftl.store.hdf5 import Stored
+from lftl.store.hdf5 import Stored, loaded
 from lftl.utils.arrays import Array, Digests, Floats, Mask, Rows, softmax
 from lftl.utils.limits import MAX_SIDE
 from lftl.utils.white_levels import WhiteLevels
@@ -63,6 +63,19 @@ class Model:
     preprocessing: Preprocessing
     weights: Weights | Stored[Weights] = field(repr=False)
     classifier: Floats | Stored[Floats] = field(repr=False)  # (C, D + 1), the bias last
+
+    def with_classifier(self, classifier: Floats) -> Self:
+        if np.array_equal(classifier, loaded(self.classifier)):
+            return self
+        weight, weights = np.ascontiguousarray(classifier[:, :-1]), dict(loaded(self.weights))
+        parts = {
+            "classifier.weight": weight,
+            "classifier.weight_v": weight,
+            "classifier.weight_g": np.linalg.norm(weight, axis=1, keepdims=True),
+            "classifier.bias": classifier[:, -1].copy(),
+        }
+        weights |= {name: array for name, array in parts.items() if name in weights}
+        return replace(self, id=fingerprint(weights), weights=weights, classifier=classifier)
 
 
 @dataclass(frozen=True, repr=False)

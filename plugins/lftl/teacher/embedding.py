@@ -66,6 +66,9 @@ def main_directions(points: Floats, width: int) -> tuple[Floats, Floats]:
 
     A randomised SVD. Importing scikit-learn's would take longer than this runs.
     """
+    if width == points.shape[1]:  # there is nothing to leave out, and this is far quicker
+        variances, directions = np.linalg.eigh(points.T @ points)
+        return np.sqrt(variances[::-1].clip(min=0)), directions.T[::-1].copy()
     basis = np.random.default_rng(0).standard_normal((len(points), width), np.float32)
     for _ in range(2):
         basis = np.linalg.qr(points @ (points.T @ basis))[0]

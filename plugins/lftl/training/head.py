@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch.nn import functional
+from scipy.optimize import minimize
 
 from lftl.config.settings import Recipe
 from lftl.config.values import numbers_in
@@ -59,7 +58,7 @@ def fit_head(data: HeadData, base: Floats, validation: Validation, recipe: Recip
     )
     if chosen is unchanged:
         return unchanged
-    start = solutions[chosen.ridge].mean(dim=0, keepdim=True)
+    start = solutions[chosen.ridge].mean(axis=0, keepdims=True)
     (change,) = regression.solve(start, np.ones_like(in_training[:1]), chosen.ridge)
     return chosen._replace(classifier=regression.classifier(change))
 
@@ -84,45 +83,46 @@ class _Regression:
         width = min(recipe.head_directions, *features.shape)
         strengths, directions = main_directions(features / length, width)
         self._directions = directions / length
-        self._points = torch.from_numpy(features @ self._directions.T)
-        self._variances = torch.from_numpy(strengths**2)
+        self._points, self._variances = features @ self._directions.T, strengths**2
         # Logit adjustment: the classifier need not learn how common a class is in this pool.
         share = data.in_pool_class[self.rows, None]
         counts = (share * targets).sum(axis=0, keepdims=True) + 1 / targets.shape[1]
         offsets = logits_of(base, features) + recipe.head_balance * share * np.log(counts)
-        self._offsets, self._targets = torch.from_numpy(offsets), torch.from_numpy(targets)
+        targets = (1 - recipe.smoothing) * targets + recipe.smoothing / targets.shape[1]
+        self._offsets, self._targets = offsets.T.copy(), targets.T.copy()
         self._weights = data.weights[self.rows]
 
-    def no_change(self, fits: int) -> torch.Tensor:
-        return torch.zeros(fits, len(self._base), len(self._directions))
+    def no_change(self, fits: int) -> Floats:
+        return np.zeros((fits, len(self._base), len(self._directions)), np.float32)
 
-    def classifier(self, change: torch.Tensor) -> Floats:
-        return self._base + np.pad(change.numpy() @ self._directions, ((0, 0), (0, 1)))
+    def classifier(self, change: Floats) -> Floats:
+        return self._base + np.pad(change @ self._directions, ((0, 0), (0, 1)))
 
-    @torch.enable_grad()
-    def solve(self, start: torch.Tensor, in_training: Mask, ridge: float) -> torch.Tensor:
+    def solve(self, start: Floats, in_training: Mask, ridge: float) -> Floats:
         """(fits, C, directions) changes, each fitted on its row of the (fits, N) mask."""
-        weights = torch.from_numpy(in_training * self._weights)
-        scale = (_CURVATURE * self._variances + ridge).rsqrt()
-        scaled = (start / scale).requires_grad_()
-        targets = self._targets.T.expand(len(start), -1, -1)
-        optimiser = torch.optim.LBFGS(
-            [scaled],
-            max_iter=self._recipe.head_epochs,
-            history_size=5,
-            line_search_fn="strong_wolfe",
+        weights, scale = in_training * self._weights, (_CURVATURE * self._variances + ridge) ** -0.5
+
+        def changes_of(scaled: Floats) -> Floats:
+            return scaled.astype(np.float32).reshape(-1, len(scale)) * scale
+
+        def loss(scaled: Floats) -> tuple[float, Floats]:
+            changes = changes_of(scaled)
+            total, by_logit = self._cross_entropy(changes @ self._points.T, weights)
+            gradient = (by_logit @ self._points + ridge * changes) * scale
+            return total + ridge / 2 * float(np.vdot(changes, changes)), gradient.ravel()
+
+        options = {"maxiter": self._recipe.head_epochs, "maxcor": 5}
+        found = minimize(
+            loss, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=options
         )
+        return changes_of(found.x).reshape(start.shape)
 
-        def loss() -> torch.Tensor:
-            optimiser.zero_grad()
-            changes = scaled * scale
-            logits = changes @ self._points.T + self._offsets.T
-            losses = functional.cross_entropy(
-                logits, targets, reduction="none", label_smoothing=self._recipe.smoothing
-            )
-            total = (weights * losses).sum() + ridge / 2 * changes.square().sum()
-            total.backward()
-            return total.detach()
-
-        optimiser.step(loss)
-        return scaled.detach() * scale
+    def _cross_entropy(self, changes: Floats, weights: Floats) -> tuple[float, Floats]:
+        """Summed with (fits, N) `weights`, and its gradient by (fits * C, N) logit `changes`."""
+        logits = changes.reshape(len(weights), *self._offsets.shape) + self._offsets
+        logits -= logits.max(axis=1, keepdims=True)
+        powers = np.exp(logits)
+        sums = powers.sum(axis=1)
+        losses = np.log(sums) - np.einsum("fcn,cn->fn", logits, self._targets)
+        gradient = (powers / sums[:, None] - self._targets) * weights[:, None]
+        return float((weights * losses).sum(dtype=np.float64)), gradient.reshape(changes.shape)

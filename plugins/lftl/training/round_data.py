@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.training.targets import Targets
 from lftl.utils.arrays import NO_ROWS, Array, Floats, Rows, digest
@@ -18,6 +20,16 @@ class Guidance:
     parent_logits: Floats | None  # (N, C), held out, if the parent was adapted to this pool
     source_logits: Floats  # (N, C)
     taught: Rows  # (N,) the decisions that the backbone last trained on; at first, its own
+
+
+class Intensity(NamedTuple):
+    """Shares of the `auto` schedule's steps and of the learning rate."""
+
+    steps: float = 1.0
+    rate: float = 1.0
+
+
+FULL_INTENSITY = Intensity()
 
 
 class KeptImages(NamedTuple):
@@ -46,6 +58,13 @@ class RoundData:
         targets += [column for pool, wanted in self.kept for column in (pool.digests, wanted)]
         columns = (self.pool.digests, self.rows, self.classes, self.held_out, *source, *targets)
         return digest(b"".join(column.tobytes() for column in columns))
+
+
+class RoundJob(NamedTuple):
+    data: RoundData
+    recipe: Recipe
+    device: str
+    savepoints: Path  # a folder
 
 
 @dataclass(frozen=True)

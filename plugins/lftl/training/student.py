@@ -5,16 +5,14 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from lftl import ranks
-from lftl.models.network import classifier_of, set_classifier
-from lftl.models.records import load_weights
+from lftl.data.pool import Pool
+from lftl.store.checkpoint import Model
+from lftl.store.hdf5 import loaded
 from lftl.training.head import FittedHead, HeadData, fit_head, ridge_head
-from lftl.training.inference import infer
-from lftl.training.round_data import AdaptationState, Guidance
+from lftl.training.round_data import FULL_INTENSITY, AdaptationState, Guidance, Intensity, RoundJob
 from lftl.training.targets import Targets
-from lftl.training.trainer import FULL_INTENSITY, Intensity, Trainer
 from lftl.training.validation import Validation
 from lftl.utils.arrays import Floats, logits_of
 
@@ -22,11 +20,18 @@ log = logging.getLogger(__name__)
 
 
 class Student:
-    """Fits the head, trains the backbone if the head falls short, and keeps only what helped."""
+    """Fits the head, trains the backbone if the head falls short, and keeps only what helped.
 
-    def __init__(self, trainer: Trainer, guidance: Guidance) -> None:
-        self._trainer, self._guidance = trainer, guidance
-        self._network, self._data, self._recipe = trainer.network, trainer.data, trainer.recipe
+    Only the backbone needs torch, which takes longer to import than the head takes to fit.
+    """
+
+    def __init__(self, parent: Model, job: RoundJob, guidance: Guidance) -> None:
+        # The new checkpoint must not depend on the parent's file.
+        parent = replace(
+            parent, weights=loaded(parent.weights), classifier=loaded(parent.classifier)
+        )
+        self._parent = self._model = parent
+        self._job, self._guidance, self._data, self._recipe = job, guidance, job.data, job.recipe
         self._is_guided = self._recipe.guide != "none"
         self._fits_head = self._recipe.head_epochs and not self._recipe.freeze_classifier
         judged, held_out = (self._data.pool.digests, guidance.targets), self._data.held_out
@@ -35,14 +40,13 @@ class Student:
             *judged, self._data.rows, self._recipe
         ).without(held_out)
 
-    def run(self, start: AdaptationState) -> AdaptationState:
-        parent = self._weights()
+    def run(self, start: AdaptationState) -> tuple[Model, AdaptationState]:
         end = self._with_new_head(start)
         if intensity := self._intensity(end):
             end = self._with_new_backbone(end, intensity)
         if self._is_worse_than_parent(end):
             log.info("This round does worse than its parent on held-out images, so it is undone.")
-            load_weights(self._network, parent)
+            self._model = self._parent
             end = replace(
                 start,
                 held_out_logits=self._guidance.parent_logits,
@@ -52,21 +56,20 @@ class Student:
             )
         momentum = self._recipe.bank_momentum
         bank = momentum * end.features[self._data.rows] + (1 - momentum) * end.bank
-        return replace(end, bank=bank)
+        return self._model, replace(end, bank=bank)
 
     def _with_new_head(self, state: AdaptationState) -> AdaptationState:
         check, base = self._check(state), self._guidance.base_classifier
         if not self._fits_head:
             held_out = state.logits[check.rows]
         else:
-            data = self._head_data(state.features)
-            head = ranks.once(lambda: fit_head(data, base, check, self._recipe))
+            head = fit_head(self._head_data(state.features), base, check, self._recipe)
             log.debug("The head's ridge penalty is %g.", head.ridge)
             if math.isinf(head.ridge) and not state.deep:
                 log.info("No new head does better on held-out images, so the first one stays.")
             elif math.isinf(head.ridge):
                 head = self._or_the_parents(head, check)
-            set_classifier(self._network.classifier, head.classifier)
+            self._model = self._parent.with_classifier(head.classifier)
             state = replace(state, logits=logits_of(head.classifier, state.features))
             held_out = head.held_out_logits
         logits = state.logits.copy()
@@ -77,7 +80,7 @@ class Student:
         """One fold often cannot prove a gain twice, so a head that did stays while it leads."""
         if (parent := self._guidance.parent_logits) is None:
             return base
-        kept = FittedHead(classifier_of(self._network), parent[check.rows], base.ridge)
+        kept = FittedHead(loaded(self._parent.classifier), parent[check.rows], base.ridge)
         return min(base, kept, key=lambda head: check.losses(head.held_out_logits).sum())
 
     def _head_data(self, features: Floats) -> HeadData:
@@ -91,7 +94,7 @@ class Student:
             others.append((data.source[0], one_hot, recipe.beta_source))
         for images, wanted, beta in others:  # each weighs `beta` times as much as the pool
             weight = np.full(len(images), beta * len(features) / len(images), np.float32)
-            found = self._trainer.pool_outputs(self._trainer.pooled(images))[0]
+            found = self._outputs(self._parent, images)[0]
             parts.append((found, wanted, weight, np.zeros_like(weight)))
         return HeadData(*(map(np.concatenate, zip(*parts, strict=True)) if others else parts[0]))
 
@@ -100,7 +103,8 @@ class Student:
         recipe = self._recipe
         if recipe.depth != "auto":
             return FULL_INTENSITY if recipe.depth == "backbone" else None
-        if next(self._network.backbone.parameters(), None) is None:  # an ONNX graph
+        has_weights = any(name.startswith("backbone.") for name in loaded(self._model.weights))
+        if self._model.architecture.library == "onnx" or not has_weights:
             return None
         # How far the teacher has moved from all that the backbone has been taught.
         drift = self._guidance.targets.shortfall(self._guidance.taught)
@@ -118,36 +122,36 @@ class Student:
         return Intensity(share, share) if state.deep else Intensity(1.0, math.sqrt(share))
 
     def _with_new_backbone(self, state: AdaptationState, intensity: Intensity) -> AdaptationState:
-        trainer, check, undone = self._trainer, self._backbone_check, self._weights()
-        trainer.prepare_batch_norm(state)
+        from lftl.training.adaptation import train_backbone
+        from lftl.training.passes import backbone_embedding
+
+        job, check, model = self._job, self._backbone_check, self._model
         if self._fits_head:  # a head that has learnt the pool by heart leaves nothing to learn
-            job = (self._head_data(state.features), self._guidance.base_classifier)
-            head = ranks.once(lambda: ridge_head(*job, self._recipe.starting_ridge, self._recipe))
-            set_classifier(self._network.classifier, head)
-        before, frozen, outputs = self._weights(), self._recipe.frozen, trainer.pool_outputs
-        training = trainer.training(state.bank, frozen, outputs, check.rows, intensity)
-        steps = training.run(trainer.rng, trainer.savepoint)
-        self._keep_share_of_change(before)
-        if not self._backbone_has_helped(state):
-            log.info("Training the backbone did not help on held-out images, so it is undone.")
-            load_weights(self._network, undone)
-            return replace(state, steps=steps, fell_back=True)
-        pooled = trainer.pooled()
-        features, logits = trainer.pool_outputs(pooled)
-        bank, embedding = (
-            training.context.bank.features.cpu().numpy(),
-            pooled.embedding(self._recipe),
+            data, base = self._head_data(state.features), self._guidance.base_classifier
+            model = model.with_classifier(
+                ridge_head(data, base, job.recipe.starting_ridge, job.recipe)
+            )
+        model, steps, bank, after = ranks.everywhere(
+            train_backbone, model, state, job, check.rows, intensity
         )
+        if after is not None and not self._backbone_has_helped(state, after):
+            log.info("Training the backbone did not help on held-out images, so it is undone.")
+            return replace(state, steps=steps, fell_back=True)
+        self._model, pool = model, self._data.pool
+        features, logits = self._outputs(model, pool)
+        embedding = ranks.everywhere(backbone_embedding, model, pool, job.recipe, job.device)
         left = check.shortfall(logits[check.rows])
         return AdaptationState(features, logits, bank, logits, embedding, True, steps, left)
 
-    def _backbone_has_helped(self, state: AdaptationState) -> bool:
+    def _outputs(self, model: Model, pool: Pool) -> tuple[Floats, Floats]:
+        from lftl.training.passes import pool_pass
+
+        return ranks.everywhere(pool_pass, model, pool, self._recipe, self._job.device)
+
+    def _backbone_has_helped(self, state: AdaptationState, after: Floats) -> bool:
         """It may lose to neither the new head nor the source model, and one must beat that."""
-        trainer, check = self._trainer, self._backbone_check
-        if not len(check.rows):
-            return True
+        check = self._backbone_check
         assert state.held_out_logits is not None
-        after = infer(self._network, trainer.images, check.rows, trainer.runtime)[1]
         source = self._guidance.source_logits[check.rows]
         if self._is_guided and check.is_better(state.held_out_logits[check.rows], after):
             return False
@@ -172,12 +176,3 @@ class Student:
     def _check(self, state: AdaptationState) -> Validation:
         """A trained backbone has seen the other folds, so they would flatter it."""
         return self._backbone_check if state.deep else self._head_check
-
-    def _weights(self) -> dict[str, torch.Tensor]:
-        return {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
-
-    @torch.no_grad()
-    def _keep_share_of_change(self, before: dict[str, torch.Tensor]) -> None:
-        """Weights part of the way keep more of the old domain, and lose little of the new one."""
-        for name, parameter in self._network.named_parameters():
-            parameter.lerp_(before[name], 1 - self._recipe.kept_share)

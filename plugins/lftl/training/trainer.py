@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from torch import nn
@@ -23,19 +22,9 @@ from lftl.training.inference import infer
 from lftl.training.inputs import ImageInputs, Inputs
 from lftl.training.objectives.base import Context
 from lftl.training.replay import KeptInputs, Rehearsal, Replay
-from lftl.training.round_data import AdaptationState, RoundData
+from lftl.training.round_data import FULL_INTENSITY, AdaptationState, Intensity, RoundData
 from lftl.training.runtime import Runtime
 from lftl.utils.arrays import NO_ROWS, Floats, Rows
-
-
-class Intensity(NamedTuple):
-    """Shares of the `auto` schedule's steps and of the learning rate."""
-
-    steps: float = 1.0
-    rate: float = 1.0
-
-
-FULL_INTENSITY = Intensity()
 
 
 @dataclass
@@ -53,7 +42,7 @@ class Trainer:
     def run(self, start: AdaptationState) -> AdaptationState:
         """A whole round without the teacher, as in the paper."""
         deep = self.recipe.depth == "backbone"
-        stale = deep and self.prepare_batch_norm(start)
+        stale = deep and self.prepare_batch_norm(start.deep)
         training = self.training(
             start.bank,
             frozen=self.recipe.frozen if deep else 1,
@@ -64,9 +53,9 @@ class Trainer:
         outputs = context.outputs("Pool pass")
         return AdaptationState(*outputs, bank, deep=deep or start.deep, steps=steps * deep)
 
-    def prepare_batch_norm(self, start: AdaptationState) -> bool:
+    def prepare_batch_norm(self, was_trained: bool) -> bool:
         """Re-estimate it if the recipe says so and no round has yet. Says whether it did."""
-        if due := self.recipe.renormalise and not start.deep:
+        if due := self.recipe.renormalise and not was_trained:
             recalibrate_bn(self.network, self.images, self.recipe, self.runtime, self.rng)
         return due
 
@@ -108,14 +97,9 @@ class Trainer:
         rehearsal = Rehearsal(tail, kept, recipe, runtime) if kept else None
         return Training(context, source, replay, intensity.steps, rehearsal)
 
-    def pooled(self, pool: Pool | None = None) -> StoredActivations:
-        """The present backbone's outputs, by default on the round's pool."""
-        images = self.images if pool is None else self._images_of(pool)
-        return StoredActivations(self.network.backbone, images, self.runtime)
-
-    def pool_outputs(self, pooled: StoredActivations | None = None) -> tuple[Floats, Floats]:
-        """(features, logits)."""
-        pooled = pooled or self.pooled()
+    def pool_outputs(self) -> tuple[Floats, Floats]:
+        """The present network's (features, logits)."""
+        pooled = StoredActivations(self.network.backbone, self.images, self.runtime)
         return infer(self.network.head(), pooled, np.arange(len(pooled)), self.runtime)
 
     @cached_property
