@@ -6,7 +6,7 @@ python -m benchmarks.speed runs/speed [PART ...] [--device cuda]
 import argparse
 from pathlib import Path
 
-from benchmarks.speed import app, commands, job, rates, stored
+from benchmarks.speed import app, commands, head_round, job, rates, stored
 from benchmarks.speed.bench import Bench
 
 PARTS = {
@@ -15,6 +15,7 @@ PARTS = {
     "start-up": stored.start_up,
     "scale": stored.scale,
     "commands": commands.every_command,
+    "head-round": head_round.interfaces,
     "query": rates.queries,
     "app": app.waits,
     "job": job.visda_size,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from lftl.config.settings import Recipe
 from lftl.config.values import numbers_in
 from lftl.teacher.embedding import main_directions
 from lftl.training.validation import Validation
 from lftl.utils.arrays import Floats, Mask, Rows, logits_of
+from lftl.utils.lbfgs import minimise
 
 _CURVATURE = 0.05  # about that of cross-entropy; it only sets how fast L-BFGS converges
 
@@ -102,20 +102,14 @@ class _Regression:
         """(fits, C, directions) changes, each fitted on its row of the (fits, N) mask."""
         weights, scale = in_training * self._weights, (_CURVATURE * self._variances + ridge) ** -0.5
 
-        def changes_of(scaled: Floats) -> Floats:
-            return scaled.astype(np.float32).reshape(-1, len(scale)) * scale
-
         def loss(scaled: Floats) -> tuple[float, Floats]:
-            changes = changes_of(scaled)
+            changes = scaled * scale
             total, by_logit = self._cross_entropy(changes @ self._points.T, weights)
             gradient = (by_logit @ self._points + ridge * changes) * scale
-            return total + ridge / 2 * float(np.vdot(changes, changes)), gradient.ravel()
+            return total + ridge / 2 * float(np.vdot(changes, changes)), gradient
 
-        options = {"maxiter": self._recipe.head_epochs, "maxcor": 5}
-        found = minimize(
-            loss, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=options
-        )
-        return changes_of(found.x).reshape(start.shape)
+        first = start.reshape(-1, len(scale)) / scale
+        return minimise(loss, first, self._recipe.head_epochs).reshape(start.shape) * scale
 
     def _cross_entropy(self, changes: Floats, weights: Floats) -> tuple[float, Floats]:
         """Summed with (fits, N) `weights`, and its gradient by (fits * C, N) logit `changes`."""
