@@ -34,6 +34,7 @@ from lftl.loop.adapting import adapt_round
 from lftl.loop.arguments import (
     CheckpointSource,
     PoolSource,
+    check_device_name,
     check_output,
     check_strategy_was_asked_for,
     described,
@@ -160,6 +161,7 @@ def adapt(
     sources = [
         s if isinstance(s, Mapping) else as_path(s, "Labels outside a dict") for s in several
     ]
+    check_device_name(device)
     check_output(out, force, checkpoint, pool, keep, describe, recipe, *sources)
     images = prepared_pool(checkpoint, pool_for(checkpoint, pool), chosen, to_adapt=True)
 

@@ -170,7 +170,9 @@ def log_loss(checkpoint, labels):
 
 def test_shot_keeps_the_classifier(r1):
     adapted = rounds.adapt(r1, recipe="shot", steps=2)
-    assert np.array_equal(adapted.model.classifier, loaded(load_checkpoint(r1).model.classifier))
+    before = loaded(load_checkpoint(r1).model.weights)
+    for name in ("classifier.weight_v", "classifier.weight_g", "classifier.bias"):
+        assert np.array_equal(adapted.model.weights[name], before[name])
 
 
 def test_source_images_count_but_never_those_in_the_pool(r1, pool, source_images):

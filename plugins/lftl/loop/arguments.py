@@ -1,5 +1,6 @@
 """Turning the arguments of the public functions into checkpoints and pools."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,12 @@ from lftl.store.hdf5 import Stored
 
 CheckpointSource = str | Path | Checkpoint
 PoolSource = Any  # `Places`, a `Pool`, or paths or images in a list or a data set
+
+
+def check_device_name(device: str) -> None:
+    """A round may never load torch, which would find a mistyped name."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?|mps", name := str(device).lower()):
+        raise LftlError(f"There is no device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
 
 
 def open_checkpoint(source: CheckpointSource) -> Checkpoint:
