@@ -24,7 +24,7 @@ class ServerAnswers extends Answers {
   }
 
   get remark() {
-    return this.trouble || this.state.problem || (this.state.stop && this.state.advice) || this.state.activity || "";
+    return this.trouble || this.state.problem || this.state.activity || (this.state.stop ? "You can stop: see the overview." : "");
   }
 
   place = picture => `Picture ${picture + 1}`;
