@@ -102,14 +102,24 @@ class _Check:
         return agreement >= (_SAME_CLASSES if self.has_predictions else 1)
 
     def search(self, best: _Variant) -> _Variant:
-        """One kind of change at a time, until nothing is left to explain."""
-        for _, changes in product(range(_SWEEPS), (_colours, _framings, _crops)):
-            for variant in list(changes(best)):
-                # A model that is built for one size fails on another, in its own way.
-                with suppress(RuntimeError, AssertionError, ValueError):
-                    best = min(best, variant, key=lambda each: self.fit(each).losses.mean())
-            if self.is_exact(best):
+        """Any single change, or else one kind after another until nothing is left to explain.
+
+        Single ones come first, because a wrong change can partly make up for the mistake.
+        """
+        kinds = (_colours, _framings, _crops)
+        single = self._best_of(best, [variant for changes in kinds for variant in changes(best)])
+        if self.is_exact(single):
+            return single
+        for _, changes in product(range(_SWEEPS), kinds):
+            if self.is_exact(best := self._best_of(best, list(changes(best)))):
                 break
+        return best
+
+    def _best_of(self, best: _Variant, others: Sequence[_Variant]) -> _Variant:
+        for variant in others:
+            # A model that is built for one size fails on another, in its own way.
+            with suppress(RuntimeError, AssertionError, ValueError):
+                best = min(best, variant, key=lambda each: self.fit(each).losses.mean())
         return best
 
     def fit(self, variant: _Variant) -> _Fit:
