@@ -1,6 +1,7 @@
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import huggingface_hub.constants
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import settings
 from timm.models._hub import save_for_hf
 
 from lftl import rounds
+from lftl.config.recipe_files import load_recipe
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -71,10 +73,15 @@ def own_pool(pool, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def r0(source_images, guide, tmp_path_factory):
-    """A source model with the default recipe. `r1` and `r2` follow it, with 6 and 4 labels."""
+def r0(guide, tmp_path_factory):
+    """A source model with the default recipe. `r1` and `r2` follow it, with 6 and 4 labels.
+
+    It is `train_source(source_images, **TINY)`, stored because each processor trains another.
+    """
     path = tmp_path_factory.mktemp("checkpoints") / "ckpt_r0"
-    rounds.train_source(source_images, path, guide=guide, guide_size=32, **TINY)
+    stored = load_checkpoint(Path(__file__).parent / "fixtures/source_model")
+    recipe = load_recipe("default", TINY | {"guide": guide, "guide_size": 32})
+    save_checkpoint(replace(stored, recipe=recipe), path)
     return path
 
 
