@@ -99,7 +99,7 @@ def test_the_papers_recipe_leaves_junk_out(paper_r0, folder, monkeypatch):
     labels = answers_for(first_of(pool, ["bar", "cross", "disc", OTHER], 3))
     data = trained_data(monkeypatch, paper_r0, labels, pool=pool)
     left_out = [data.pool.ids[row].startswith(OTHER) for row in data.held_out]
-    assert sum(left_out) > 45 / 2  # how many more depends on the source model, so on the machine
+    assert sum(left_out) > 35
     assert np.mean(left_out) > 0.85
 
 
