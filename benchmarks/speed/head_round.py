@@ -1,6 +1,5 @@
 """A round that fits only the head, through each interface, beside `import torch`."""
 
-import time
 from pathlib import Path
 from statistics import median
 
@@ -36,6 +35,7 @@ def in_process(weights, pool, guide, r1, labels):
     """Also writes the first round to `r1`, and the answers for a second one to `labels`."""
     from modAL.models import ActiveLearner
 
+    from benchmarks.speed.loops import seconds
     from lftl import rounds
     from lftl.modal import VPAClassifier
     from lftl.porting import import_model
@@ -51,10 +51,4 @@ def in_process(weights, pool, guide, r1, labels):
             list(answers), list(answers.values())
         ),
     }
-    return {name: median(map(_timed, [run] * RUNS)) for name, run in rounds_by_interface.items()}
-
-
-def _timed(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    return {name: median(map(seconds, [run] * RUNS)) for name, run in rounds_by_interface.items()}
