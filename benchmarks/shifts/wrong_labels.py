@@ -32,6 +32,6 @@ def _draws(suite, task, _):
         wrong = [images[at] for at in rng.permutation(len(images))[:WRONG]]
         labels |= {i: str(rng.choice([c for c in task.classes if c != labels[i]])) for i in wrong}
         adapted = rounds.adapt(source, labels, **options)
-        listed = [adapted.pool.ids[s.row] for s in suspect_labels(adapted, adapted.pool)]
+        listed = [adapted.labels.ids[s.entry] for s in suspect_labels(adapted)]
         draws.append([len({*listed[: 2 * WRONG]} & {*wrong}) / WRONG, len(listed)])
     return draws

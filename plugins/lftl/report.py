@@ -63,7 +63,7 @@ def write_report(
         predictions_by_round(outputs)[:, -1],
         training_labels(ledger, images),
     )
-    audited, suspects = audited_predictions(checkpoint), suspect_labels(checkpoint, outputs)
+    audited, suspects = audited_predictions(checkpoint), suspect_labels(checkpoint)
     tested, measured = (images, audited) if data is None else _unqueried(checkpoint, data, device)
     has_history = measured and (measured.predictions[:, :-1] >= 0).any()
     with atomic_path(Path(out), overwrite=force) as partial:
@@ -81,7 +81,7 @@ def write_report(
             predictions=Counter(classes[index] for index in predicted),
             curve=figures.embedded(figures.curve(checkpoint, measured if has_history else audited)),
             map=figures.embedded(figures.pool_map(outputs, predicted, queried, classes)),
-            suspects=suspects and galleries.suspects(images, suspects, classes),
+            suspects=suspects and galleries.suspects(checkpoint, images, suspects),
             picks=galleries.answers_by_round(checkpoint, images),
         )
 

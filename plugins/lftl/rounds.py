@@ -43,12 +43,14 @@ from lftl.loop.arguments import (
 )
 from lftl.loop.domains import KeepImages
 from lftl.loop.outputs import are_current, outputs_on, pool_of, prepared_pool
-from lftl.loop.scoring import previous_logits, score_logits, score_pool
-from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.loop.sample import picking_scope
+from lftl.loop.scoring import batch_size, previous_logits, score_logits, score_pool
+from lftl.store.checkpoint import Checkpoint
 from lftl.store.checkpoint_file import save_checkpoint
 from lftl.store.hdf5 import loaded
 from lftl.store.savepoints import savepoint_folder
 from lftl.utils.arrays import Rows
+from lftl.utils.white_levels import UNKNOWN
 
 log = logging.getLogger(__name__)
 
@@ -249,18 +251,21 @@ def _score_images(
     recipe: Recipe,
     device: str,
 ) -> Batch:
-    def batch_from(outputs: PoolOutputs) -> Batch:
-        previous = None
+    def batch_from(images: Pool) -> Batch:
+        count = batch_size(checkpoint, budget, len(images), recipe)
+        scope = picking_scope(checkpoint, images, count, recipe)
+        outputs, previous = outputs_on(*scope, device), None
         if prev is not None:
             previous = previous_logits(open_checkpoint(prev), checkpoint, outputs, recipe, device)
-        return score_pool(checkpoint, outputs, previous, budget, audit, recipe, device)
+        wanted = budget if scope.pool is images else count
+        return score_pool(scope.checkpoint, outputs, previous, wanted, audit, scope.recipe, device)
 
     if pool is None and checkpoint.pool and are_current(checkpoint, recipe):
-        batch = batch_from(checkpoint.pool)
-        if not _any_changed(batch.questions, pool_of(checkpoint.pool)):
+        stored = pool_of(checkpoint.pool)
+        batch = batch_from(replace(stored, white=stored.white or UNKNOWN))  # opens no image
+        if not _any_changed(batch.questions, stored):
             return batch
-    images = prepared_pool(checkpoint, pool_for(checkpoint, pool), recipe, to_adapt=True)
-    return batch_from(outputs_on(checkpoint, images, recipe, device))
+    return batch_from(prepared_pool(checkpoint, pool_for(checkpoint, pool), recipe, to_adapt=True))
 
 
 def _npy(source: CheckpointSource | None) -> Path | None:

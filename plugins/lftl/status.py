@@ -52,7 +52,8 @@ def status_of(cur: CheckpointSource, *, target: float | str | None = None) -> St
     checkpoint = open_checkpoint(cur)
     labels, classes, pool = checkpoint.labels, checkpoint.model.classes, checkpoint.pool
     counts = np.bincount(labels.classes[labels.trained], minlength=len(classes)).tolist()
-    other = None if not pool or pool.other is None else loaded(pool.other)
+    taught = checkpoint.sample or pool
+    other = None if not taught or taught.other is None else loaded(taught.other)
     return Status(
         round=checkpoint.round,
         backbone=checkpoint.model.architecture.backbone,

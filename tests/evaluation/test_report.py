@@ -53,8 +53,10 @@ def test_wrong_labels_head_the_suspects(mislabelled, has_teacher):
     outputs = checkpoint.pool
     if not has_teacher:
         outputs = replace(outputs, embedding=None, source_logits=None, renormalised_logits=None)
+        checkpoint = replace(checkpoint, pool=outputs)
     found = {
-        outputs.ids[s.row]: CLASSES[s.alternative] for s in suspect_labels(checkpoint, outputs)[:4]
+        checkpoint.labels.ids[s.entry]: CLASSES[s.alternative]
+        for s in suspect_labels(checkpoint)[:4]
     }
     assert answers_for(wrong).items() <= found.items()
 

@@ -132,9 +132,8 @@ class Background:
         with self._desk.changed:
             self._session, self.audit = session, str(audited or "")
             self._desk.changed.notify_all()
-        if outputs := checkpoint.pool:
-            found = suspect_labels(checkpoint, outputs) or ()
-            self.suspects = {int(outputs.digests[s.row]): s.alternative for s in found}
+        found, digests = suspect_labels(checkpoint) or (), checkpoint.labels.digests
+        self.suspects = {int(digests[entry]): alternative for entry, alternative in found}
 
     def _write_results(self, checkpoint: Checkpoint) -> None:
         from lftl.porting import export_model

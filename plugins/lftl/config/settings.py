@@ -100,6 +100,9 @@ class EmbeddingSettings:
 class TeacherSettings:
     """The teacher."""
 
+    teacher_images: int = between(5000, 2)
+    teacher_images_per_class: int = between(10, 0)
+    images_per_pick: float = between(4.0, 1)
     prior_consensus: float = between(0.6, 0)
     prior_model: float = between(0.1, 0)
     prior_renormalised: float = between(0.15, 0)

@@ -63,11 +63,14 @@ def gain_per_doubling(
 
 def _by_gain(checkpoint: Checkpoint) -> Advice:
     pool, ledger, recipe = checkpoint.pool, checkpoint.labels, checkpoint.recipe
-    if not pool or pool.past_predictions is None:
+    if not pool:
         return Advice(False, "No round has run yet.")
-    if not len(unlabelled := unlabelled_rows(ledger, pool_of(pool))):
+    if not len(unlabelled_rows(ledger, pool_of(pool))):
         return Advice(True, "Every image has an answer.")
-    rows, (_, entries) = unlabelled[:_SAMPLE], placed(ledger, ledger.trained, pool_of(pool))
+    pool = checkpoint.sample or pool
+    assert pool.past_predictions is not None
+    rows = unlabelled_rows(ledger, pool_of(pool))[:_SAMPLE]
+    _, entries = placed(ledger, ledger.trained, pool_of(pool))
     logits = rows_of(pool.logits, rows)
     predictions = np.column_stack([rows_of(pool.past_predictions, rows), logits.argmax(axis=1)])
     learnt = np.sort(np.maximum(ledger.rounds, ledger.released)[entries])

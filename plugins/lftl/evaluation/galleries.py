@@ -23,10 +23,12 @@ def mistakes(pool: Pool, rows: Rows, truth: Rows, predicted: Rows, names: Sequen
     ]
 
 
-def suspects(pool: Pool, found: Sequence[Suspect], names: Sequence[str]) -> Gallery:
+def suspects(checkpoint: Checkpoint, pool: Pool, found: Sequence[Suspect]) -> Gallery:
+    labels, names = checkpoint.labels, checkpoint.model.classes
+    rows = locate(labels.ids, labels.digests, pool)
     return [
-        _picture(pool, row, pool.ids[row], f"{names[label]}, or {names[other]}?")
-        for row, label, other in found[:MOST_PICTURES]
+        _picture(pool, rows[at], labels.ids[at], f"{names[labels.classes[at]]}, or {names[other]}?")
+        for at, other in found[:MOST_PICTURES]
     ]
 
 

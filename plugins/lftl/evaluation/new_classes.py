@@ -30,8 +30,9 @@ class NewClass:
 
 def new_classes(checkpoint: Checkpoint) -> list[NewClass]:
     """The groups around `(other)` answers whose images are as alike as those of a known class."""
-    outputs, labels, recipe = checkpoint.pool, checkpoint.labels, checkpoint.recipe
-    if not outputs or outputs.other is None or outputs.embedding is None:
+    whole, labels, recipe = checkpoint.pool, checkpoint.labels, checkpoint.recipe
+    outputs = checkpoint.sample or whole
+    if not whole or not outputs or outputs.other is None or outputs.embedding is None:
         return []
     answered = placed(labels, labels.classes == NO_CLASS, pool_of(outputs))[0]
     # Rows are ordered by a hash, so the first ones are a random sample.
@@ -39,7 +40,7 @@ def new_classes(checkpoint: Checkpoint) -> list[NewClass]:
     points, is_other = points_of(outputs, recipe)(rows), rows_of(outputs.other, rows) > 0.5
     table = outputs.logits if outputs.consensus is None else outputs.consensus
     usual = cohesion(points[~is_other], rows_of(table, rows[~is_other]).argmax(axis=1))
-    others, scale = rows[is_other], len(outputs.ids) / len(rows)
+    others, scale = rows[is_other], len(whole.ids) / len(rows)
     seeds = np.flatnonzero(np.isin(others, answered))
     return [
         NewClass(

@@ -8,6 +8,7 @@ from lftl.data.tables import write_table
 from lftl.errors import LftlError
 from lftl.loop.calibration import audit_temperature
 from lftl.loop.outputs import pool_of
+from lftl.loop.sample import filled_in
 from lftl.store.checkpoint import NO_CLASS, Checkpoint, label_name
 from lftl.store.hdf5 import loaded
 from lftl.training.targets import REJECTED, Targets
@@ -17,14 +18,16 @@ _FLOOR = 1e-7  # about float32's resolution beside 1
 
 
 def write_labels(checkpoint: Checkpoint, path: Path) -> None:
-    """People's answers where there are any, else the teacher's, which knows more than the model."""
+    """People's answers where there are any, else the teacher's, else the model's."""
     if not (pool := checkpoint.pool):
         raise LftlError("This checkpoint has no pool yet. Run lftl adapt, or use lftl predict.")
     table = checkpoint.probabilities(loaded(pool.logits))
-    if pool.consensus is not None:
-        logits = np.log(loaded(pool.consensus) + _FLOOR)
-        temperature = audit_temperature(logits, checkpoint.labels, pool_of(pool), checkpoint.recipe)
-        table = softmax(logits / temperature)
+    if (taught := checkpoint.sample or pool).consensus is not None:
+        logits = np.log(loaded(taught.consensus) + _FLOOR)
+        temperature = audit_temperature(
+            logits, checkpoint.labels, pool_of(taught), checkpoint.recipe
+        )
+        table = filled_in(table, pool, taught, softmax(logits / temperature))
     targets = Targets.of(table, None if pool.other is None else loaded(pool.other))
     labels, confidence = targets.decisions(), targets.classes.max(axis=1)
     if pool.other is not None:

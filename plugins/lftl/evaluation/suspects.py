@@ -6,7 +6,7 @@ import numpy as np
 
 from lftl.annotation.ledger import placed
 from lftl.loop.outputs import pool_of
-from lftl.store.checkpoint import Checkpoint, PoolOutputs
+from lftl.store.checkpoint import Checkpoint
 from lftl.store.hdf5 import Stored, rows_of
 from lftl.teacher.embedding import Embedding, whiten
 from lftl.teacher.experts import Opinions
@@ -18,18 +18,18 @@ SMALLEST_POOL = 20  # in a smaller one, an image has no neighbours to speak for 
 
 
 class Suspect(NamedTuple):
-    row: int
-    label: int
+    entry: int  # of the ledger
     alternative: int  # the class that the teacher prefers
 
 
-def suspect_labels(checkpoint: Checkpoint, outputs: PoolOutputs) -> list[Suspect] | None:
+def suspect_labels(checkpoint: Checkpoint) -> list[Suspect] | None:
     """The labels that a teacher who was not told them rejects, the least likely first.
 
     The model has learnt each label, right or wrong, so its own prediction would not tell. The
     audit's labels are judged too. None if the pool is too small.
     """
-    if len(outputs.ids) < SMALLEST_POOL:
+    outputs = checkpoint.sample or checkpoint.pool
+    if not outputs or len(outputs.ids) < SMALLEST_POOL:
         return None
     ledger, recipe = checkpoint.labels, checkpoint.recipe
     rows, entries = placed(ledger, ledger.classes >= 0, pool_of(outputs))
@@ -56,4 +56,4 @@ def suspect_labels(checkpoint: Checkpoint, outputs: PoolOutputs) -> list[Suspect
         preferred[judged] = table.argmax(axis=1)
         belief[judged] = table[np.arange(len(table)), labels[judged]] / table.max(axis=1)
     order = np.argsort(belief, kind="stable")[: (belief < 1).sum()]
-    return [Suspect(int(rows[i]), int(labels[i]), int(preferred[i])) for i in order]
+    return [Suspect(int(entries[i]), int(preferred[i])) for i in order]

@@ -25,11 +25,12 @@ from lftl.loop.calibration import audit_temperature
 from lftl.loop.domains import EarlierDomain, KeepImages, domains_for
 from lftl.loop.holdout import hold_out
 from lftl.loop.outputs import outputs_on, pool_of, predictions_by_round, without_unreadable
+from lftl.loop.sample import Scope, teaching_scope, with_whole_pool
 from lftl.loop.teacher_inputs import no_class_probabilities, pseudo_labels, with_opinions
 from lftl.store.checkpoint import SKIPPED, Anchors, Checkpoint, Labels, Model, PoolOutputs, Round
 from lftl.store.hdf5 import loaded
 from lftl.training.objectives.registry import check_objective
-from lftl.training.round_data import AdaptationState, Guidance, RoundData, RoundJob
+from lftl.training.round_data import AdaptationState, Guidance, KeptImages, RoundData, RoundJob
 from lftl.training.targets import Targets
 from lftl.utils.arrays import Floats, Mask, Rows
 
@@ -54,14 +55,43 @@ def adapt_round(
     labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)
     if final:
         labels = with_audit_released(labels, number)
-    rows, classes = training_labels(labels, pool)
-    if not len(rows) and not recipe.learns_without_labels:
+    if not len(training_labels(labels, pool)[0]) and not recipe.learns_without_labels:
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
 
-    domains = domains_for(parent, pool, keep, recipe, device)
+    domains = domains_for(parent.on_sample, pool, keep, recipe, device)
     earlier = [EarlierDomain(domain, pool, recipe) for domain in domains]
     warn_of_absent(labels, np.concatenate([pool.digests, *(d.answered_digests for d in domains)]))
+    kept = [images for domain in earlier for images in domain.replayed()]
 
+    scope = teaching_scope(parent, pool, labels, recipe)
+    child = _learnt(scope, labels, kept, source_images, device, savepoints)
+    if scope.pool is not pool:
+        child = with_whole_pool(child, parent, pool, device)
+    entry = replace(
+        child.history[-1],
+        asked=_batch_size(answers, parent),
+        domains=tuple(domain.check(child.model, device) for domain in earlier),
+        seconds=time.perf_counter() - started,
+    )
+    return replace(
+        child,
+        history=[*parent.history, entry],
+        domains=domains,
+        answers=logged(parent.answers, answers.given),
+    )
+
+
+def _learnt(
+    scope: Scope,
+    labels: Labels,
+    kept: Sequence[KeptImages],
+    source_images: tuple[Pool, Rows] | None,
+    device: str,
+    savepoints: Path,
+) -> Checkpoint:
+    """The child of the scope's checkpoint, with all that training on the scope's pool changes."""
+    parent, pool, recipe = scope
+    number, (rows, classes) = parent.round + 1, training_labels(labels, pool)
     before, teacher, guidance = outputs_on(parent, pool, recipe, device), None, None
     if recipe.has_teacher:
         before = with_opinions(parent, before, recipe, device)
@@ -85,7 +115,6 @@ def adapt_round(
         bank=_bank(parent, pool, rows),
         deep=parent.deep,
     )
-    kept = [images for domain in earlier for images in domain.replayed()]
     data = RoundData(
         number, pool, rows, classes, guidance, source_images, np.flatnonzero(left_out), kept
     )
@@ -101,18 +130,17 @@ def adapt_round(
     entry = Round(
         round=number,
         parent=parent.model.id,
-        asked=_batch_size(answers, parent),
+        asked=0,
         labels=len(rows),
         changed=int((end.logits.argmax(axis=1) != past[:, -1]).sum()),
         deep=end.deep,
-        seconds=time.perf_counter() - started,
+        seconds=0,
         steps=end.steps,
         shortfall=end.shortfall,
         fell_back=end.fell_back,
         trust=teacher.trust if teacher else {},
         reject_below=reject_below,
         temperature=temperature,
-        domains=tuple(domain.check(model, device) for domain in earlier),
     )
     after = PoolOutputs(
         **vars(pool_of(before)), features=end.features, logits=end.logits, other=before.other
@@ -127,8 +155,7 @@ def adapt_round(
         labels=labels,
         anchors=Anchors([pool.ids[row] for row in rows], pool.digests[rows], end.bank),
         history=[*parent.history, entry],
-        domains=domains,
-        answers=logged(parent.answers, answers.given),
+        sample=None,
         base_classifier=_next_base(guidance, model, end),
     )
 

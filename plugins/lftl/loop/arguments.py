@@ -42,8 +42,8 @@ def described(checkpoint: Checkpoint, describe: DescriptionSource | None) -> Che
     phrases = read_descriptions(describe, checkpoint.model.classes)
     if phrases == checkpoint.descriptions:
         return checkpoint
-    pool = checkpoint.pool and checkpoint.pool.without_names()
-    return replace(checkpoint, pool=pool, descriptions=phrases)
+    pool, sample = (part and part.without_names() for part in (checkpoint.pool, checkpoint.sample))
+    return replace(checkpoint, pool=pool, sample=sample, descriptions=phrases)
 
 
 def pool_for(checkpoint: Checkpoint, pool: PoolSource | None) -> Pool:

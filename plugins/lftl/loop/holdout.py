@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from lftl.annotation.ledger import placed
 from lftl.config.settings import Recipe
 from lftl.loop.outputs import pool_of
-from lftl.loop.teacher_inputs import points_of, with_embeddings
+from lftl.loop.teacher_inputs import feature_points, points_of, with_embeddings
 from lftl.store.checkpoint import Checkpoint, Labels, PoolOutputs
-from lftl.store.hdf5 import loaded, rows_of
-from lftl.teacher.embedding import fit_whitening
+from lftl.store.hdf5 import loaded
 from lftl.utils.arrays import Floats, Mask, Rows, blocks
 
 _BLOCK_ROWS = 8192
@@ -32,10 +30,8 @@ class NearDuplicates:
         self._digests, self._audited, self._recipe = outputs.digests, audited, recipe
         if recipe.has_teacher:
             self._points = points_of(with_embeddings(checkpoint, outputs, recipe, device), recipe)
-        else:  # these recipes store no embedding, and scoring should need no pass
-            take = partial(rows_of, outputs.features)
-            whitening = fit_whitening(take, len(outputs.ids), recipe)
-            self._points = lambda rows: whitening(take(rows))
+        else:
+            self._points = feature_points(outputs, recipe)
 
     def held_out(self, labelled: Mask) -> Mask:
         """(N,): the audited pictures, and their nearest near-duplicates that are not `labelled`."""

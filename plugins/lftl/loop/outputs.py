@@ -12,9 +12,11 @@ from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, Model, PoolOutputs
-from lftl.store.hdf5 import loaded
-from lftl.utils.arrays import Floats, Rows, find
+from lftl.store.hdf5 import loaded, rows_of
+from lftl.utils.arrays import Floats, Rows, blocks, find
 from lftl.utils.white_levels import UNKNOWN
+
+_BLOCK_VALUES = 1 << 25
 
 
 def pool_of(outputs: PoolOutputs) -> Pool:
@@ -55,16 +57,17 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
     classes, inputs = loaded(model.classifier).shape
     features = np.empty((len(pool), inputs - 1), np.float32)
     logits = np.empty((len(pool), classes), np.float32)
-    if len(new):
-        both = _cache(model, pool, recipe, device).fetch(
-            pool.digests[new], lambda rows: _run(model, pool.subset(new[rows]), recipe, device)
-        )
-        features[new], logits[new] = both[:, :-classes], both[:, -classes:]
+    # A block at a time, so that a large pool's features are in memory only once.
+    size = max(1, _BLOCK_VALUES // (inputs + classes))
+    for rows in (new[block] for block in blocks(len(new), size)):
+        both = _computed(model, pool.subset(rows), recipe, device)
+        features[rows], logits[rows] = both[:, :-classes], both[:, -classes:]
     outputs = PoolOutputs(**vars(pool), features=features, logits=logits)
     if not stored or stored.parent_logits is None or stored.past_predictions is None:
         return outputs
-    features[reused] = loaded(stored.features)[at[reused]]
-    logits[reused] = loaded(stored.logits)[at[reused]]
+    for rows in (reused[block] for block in blocks(len(reused), size)):
+        features[rows] = rows_of(stored.features, at[rows])
+        logits[rows] = rows_of(stored.logits, at[rows])
     past = np.where(known[:, None], loaded(stored.past_predictions)[at], -1)
     outputs = replace(outputs, parent_logits=logits, past_predictions=past)
     return _with_earlier_columns(outputs, stored, at) if same_pixels and known.any() else outputs
@@ -133,10 +136,15 @@ def _stored_rows(checkpoint: Checkpoint, pool: Pool) -> Rows:
     return find(pool.digests, checkpoint.pool.digests if checkpoint.pool else pool.digests[:0])
 
 
-def _run(model: Model, pool: Pool, recipe: Recipe, device: str) -> Floats:
-    from lftl.training.passes import pool_pass
+def _computed(model: Model, pool: Pool, recipe: Recipe, device: str) -> Floats:
+    """(N, D + C): features and logits, from the cache or else a pass."""
 
-    both = np.hstack(ranks.everywhere(pool_pass, model, pool, recipe, device))
-    if not np.isfinite(both).all():
-        raise LftlError("The model gives NaN on this pool. Try --set precision=float32.")
-    return both
+    def run(rows: Rows) -> Floats:
+        from lftl.training.passes import pool_pass
+
+        both = np.hstack(ranks.everywhere(pool_pass, model, pool.subset(rows), recipe, device))
+        if not np.isfinite(both).all():
+            raise LftlError("The model gives NaN on this pool. Try --set precision=float32.")
+        return both
+
+    return _cache(model, pool, recipe, device).fetch(pool.digests, run)

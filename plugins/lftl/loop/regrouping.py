@@ -34,6 +34,7 @@ def regrouped(checkpoint: Checkpoint, groups: Mapping[str, Sequence[int]]) -> Ch
         checkpoint,
         model=replace(model, classes=names),
         pool=checkpoint.pool and _outputs(checkpoint.pool, model, mapping),
+        sample=checkpoint.sample and _outputs(checkpoint.sample, model, mapping),
         labels=labels,
         answers=replace(checkpoint.answers, classes=mapping.labels(checkpoint.answers.classes)),
         anchors=_anchors(checkpoint.anchors, labels.digests[labels.trained]),

@@ -15,7 +15,13 @@ from lftl.config.settings import Recipe
 from lftl.errors import LftlError
 from lftl.loop.holdout import NearDuplicates, seen_by_backbone
 from lftl.loop.outputs import contrast_rows, outputs_on, pool_of
-from lftl.loop.teacher_inputs import points_of, pseudo_labels, with_embeddings, with_opinions
+from lftl.loop.teacher_inputs import (
+    feature_points,
+    points_of,
+    pseudo_labels,
+    with_embeddings,
+    with_opinions,
+)
 from lftl.sampling.candidates import Candidates, Neighbourhood
 from lftl.sampling.cas import as_logits, check_same_shape
 from lftl.sampling.registry import pick
@@ -38,12 +44,10 @@ def score_pool(
     rows = distinct(unlabelled, outputs.digests)
     audited = _audit_sample(checkpoint, outputs, rows, audit, recipe)
     rows = np.setdiff1d(rows, audited, assume_unique=True)
-    if budget is None:
-        count = min(_usual_batch_size(checkpoint, recipe, len(outputs.ids)), len(rows))
-    else:
-        count = label_count(budget, len(outputs.ids))
-        if "%" in str(budget) and count <= len(unlabelled):
-            count = min(count, len(rows))  # copies count towards a share, but are asked once
+    count = batch_size(checkpoint, budget, len(outputs.ids), recipe)
+    # Copies count towards a share, but are asked once.
+    if budget is None or ("%" in str(budget) and count <= len(unlabelled)):
+        count = min(count, len(rows))
     if audit and recipe.has_teacher:  # once, for the near-duplicates and for the strategy
         outputs = with_embeddings(checkpoint, outputs, recipe, device)
     rows = worth_asking(rows, count, checkpoint, outputs, audited, recipe, device)
@@ -60,6 +64,16 @@ def score_pool(
         predicted=[checkpoint.model.classes[c] for c in rows_of(outputs.logits, chosen).argmax(1)],
         questions=questions,
     )
+
+
+def batch_size(checkpoint: Checkpoint, budget: Budget | None, images: int, recipe: Recipe) -> int:
+    """How many picks `budget` stands for in a pool of so many `images`. Default: as last time."""
+    if budget is not None:
+        return label_count(budget, images)
+    asked = [entry.asked for entry in checkpoint.history if entry.asked]
+    if asked:
+        return asked[-1]
+    return max(1, round(label_count(recipe.total_budget, images) / recipe.rounds))
 
 
 def _audit_sample(
@@ -121,13 +135,14 @@ def candidates_at(
         return LazyRows(partial(_finite_rows, table), rows)
 
     def neighbourhood() -> Neighbourhood:
+        seen, has_embeddings = outputs, recipe.has_teacher or recipe.guide != "none"
         if outputs.consensus is None and recipe.has_teacher:  # no round has met this pool yet
             seen = with_opinions(checkpoint, outputs, recipe, device)
             teacher = pseudo_labels(checkpoint, seen, checkpoint.labels, recipe)
             seen = replace(seen, consensus=teacher.probabilities)
-        else:
+        elif has_embeddings:
             seen = with_embeddings(checkpoint, outputs, recipe, device)
-        points = points_of(seen, recipe)
+        points = (points_of if has_embeddings else feature_points)(seen, recipe)
         consensus = None if seen.consensus is None else lazily(seen.consensus)
         return Neighbourhood(LazyRows(points, rows), points(labelled), consensus)
 
@@ -201,10 +216,3 @@ def _read_logits(path: Path) -> Floats:
     except (OSError, ValueError, EOFError) as error:
         raise LftlError(f"{path} cannot be read as a NumPy array of numbers: {error}") from None
     return as_logits(array, f"logits in {path}")
-
-
-def _usual_batch_size(checkpoint: Checkpoint, recipe: Recipe, pool_size: int) -> int:
-    asked = [entry.asked for entry in checkpoint.history if entry.asked]
-    if asked:
-        return asked[-1]
-    return max(1, round(label_count(recipe.total_budget, pool_size) / recipe.rounds))

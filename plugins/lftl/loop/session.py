@@ -10,6 +10,7 @@ from lftl.config.settings import Recipe
 from lftl.data.pool import Pool
 from lftl.loop.holdout import hold_out
 from lftl.loop.outputs import outputs_on, pool_of
+from lftl.loop.sample import picking_scope
 from lftl.loop.scoring import score_pool
 from lftl.loop.teacher_inputs import embedding_of, pseudo_labels, with_opinions
 from lftl.store.checkpoint import SKIPPED, Checkpoint
@@ -20,6 +21,7 @@ class Session:
     """Making one runs the passes that its pool still needs. `picks` then runs no model."""
 
     def __init__(self, checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) -> None:
+        checkpoint, pool, recipe = picking_scope(checkpoint, pool, 1, recipe)
         outputs, self._spaces = outputs_on(checkpoint, pool, recipe, device), []
         if recipe.has_teacher:
             outputs = with_opinions(checkpoint, outputs, recipe, device)

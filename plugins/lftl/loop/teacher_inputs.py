@@ -71,6 +71,13 @@ def points_of(outputs: PoolOutputs, recipe: Recipe) -> Callable[[Rows], Floats]:
     return lambda rows: Embedding(*(rows_of(s, rows) for s in spaces)).points(recipe.guide_share)
 
 
+def feature_points(outputs: PoolOutputs, recipe: Recipe) -> Callable[[Rows], Floats]:
+    """Points for any rows from the model's own features, which need no pass and no guide."""
+    take = partial(rows_of, outputs.features)
+    whitening = fit_whitening(take, len(outputs.ids), recipe)
+    return lambda rows: whitening(take(rows))
+
+
 def pseudo_labels(
     checkpoint: Checkpoint,
     outputs: PoolOutputs,

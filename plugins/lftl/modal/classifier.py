@@ -25,6 +25,7 @@ from lftl.loop.arguments import (
     pool_for,
 )
 from lftl.loop.outputs import outputs_on, pool_of, prepared_pool
+from lftl.loop.sample import picking_scope
 from lftl.loop.scoring import candidates_at, worth_asking
 from lftl.sampling.candidates import Candidates
 from lftl.store.checkpoint import OTHER, Checkpoint, PoolOutputs, label_name
@@ -132,8 +133,13 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, count: int, settings: Mapping[str, object]
     ) -> tuple[Candidates, Rows]:
         """The samples of `X` that `lftl score` would pick `count` from, and their places in `X`."""
-        checkpoint, recipe = self.checkpoint_, self._recipe.updated(settings)
-        outputs, given = self._outputs(X, with_pool=True)
+        pool, rows = self._including(X)
+        pool = prepared_pool(self.checkpoint_, pool, self._recipe, to_adapt=True)
+        recipe, names = self._recipe.updated(settings), [pool.ids[row] for row in rows]
+        scope = picking_scope(self.checkpoint_, pool, count, recipe, pool.digests[rows])
+        checkpoint, _, recipe = scope
+        outputs = outputs_on(*scope, self.device)
+        given = _rows_in(outputs, scope.pool, names)
         unlabelled = unlabelled_rows(checkpoint.labels, pool_of(outputs))
         present, _, places = np.intersect1d(unlabelled, given, return_indices=True)
         rows = distinct(present, outputs.digests)
@@ -163,20 +169,18 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 self._pool = pool_of_samples(self.pool)
         return self._pool
 
-    def _outputs(self, X: Any, with_pool: bool = False) -> tuple[PoolOutputs, Rows]:
+    def _including(self, X: Any) -> tuple[Pool, Rows]:
+        """The pool with the samples `X`, and their rows."""
         has_pool = self.pool is not None or self._pool is not None
         stored = self.checkpoint_.pool
         has_pool = has_pool or bool(stored and pool_of(stored).is_on_disk)
-        pool, rows = including(self._current_pool() if has_pool else EMPTY_POOL, X)
-        names = [pool.ids[row] for row in rows]
-        if with_pool:
-            pool = prepared_pool(self.checkpoint_, pool, self._recipe, to_adapt=True)
-        wanted = pool if with_pool else pool.subset(np.unique(rows))
+        return including(self._current_pool() if has_pool else EMPTY_POOL, X)
+
+    def _outputs(self, X: Any) -> tuple[PoolOutputs, Rows]:
+        pool, rows = self._including(X)
+        wanted = pool.subset(np.unique(rows))
         outputs = outputs_on(self.checkpoint_, wanted, self._recipe, self.device)
-        places = {name: row for row, name in enumerate(outputs.ids)}
-        if unreadable := [name for name in names if name not in places]:
-            raise LftlError(f"These images cannot be read: {some_of(unreadable)}. Leave them out.")
-        return outputs, np.array([places[name] for name in names], np.intp)
+        return outputs, _rows_in(outputs, wanted, [pool.ids[row] for row in rows])
 
     def _class_names(self, y: Any, count: int) -> list[str]:
         labels, classes = np.asarray(y).ravel(), self.checkpoint_.model.classes
@@ -193,3 +197,12 @@ class VPAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             complaint = names.complaint(texts[found.index(None)])
             raise LftlError(f"The labels hold an {complaint}.{NEW_CLASS_HINT}")
         return [label_name(index, classes) for index in found if index is not None]
+
+
+def _rows_in(outputs: PoolOutputs, wanted: Pool, names: list[str]) -> Rows:
+    """Each name's row in the `outputs` on the `wanted` images, or -1 if it was not wanted."""
+    rows = {name: row for row, name in enumerate(outputs.ids)}
+    lost = set(wanted.ids) - rows.keys()
+    if unreadable := [name for name in names if name in lost]:
+        raise LftlError(f"These images cannot be read: {some_of(unreadable)}. Leave them out.")
+    return np.array([rows.get(name, -1) for name in names], np.intp)

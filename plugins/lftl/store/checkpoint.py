@@ -248,6 +248,8 @@ class Checkpoint:
     domains: Sequence[Domain] = ()
     class_changes: ClassChanges = field(default_factory=ClassChanges)
     packaging: Packaging = field(default_factory=Packaging)
+    # The part of a large pool that the teacher works on. The teacher's columns are then only here.
+    sample: PoolOutputs | None = None
 
     def __repr__(self) -> str:
         model, images = self.model, len(self.pool.ids) if self.pool else 0
@@ -256,6 +258,11 @@ class Checkpoint:
             f"{len(model.classes)} classes ({shortened(some_of(model.classes, 3))}), "
             f"{int(self.labels.trained.sum())} labels, {images} pool images>"
         )
+
+    @property
+    def on_sample(self) -> Self:
+        """As if the teacher's sample were the whole pool."""
+        return replace(self, pool=self.sample, sample=None) if self.sample else self
 
     @property
     def aliases(self) -> dict[str, int]:

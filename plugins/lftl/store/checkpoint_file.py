@@ -67,7 +67,7 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
 
 
 def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
-    model, pool = checkpoint.model, checkpoint.pool
+    model = checkpoint.model
     description = {
         "id": model.id,
         "architecture": asdict(model.architecture),
@@ -89,8 +89,9 @@ def _write(file: h5py.File, checkpoint: Checkpoint) -> None:
     _write_table(file, "anchors", vars(checkpoint.anchors))
     hdf5.write_json(file, "class_changes", asdict(checkpoint.class_changes))
     _write_packaging(file, checkpoint.packaging)
-    if pool:
-        _write_images(file, "pool", {k: v for k, v in vars(pool).items() if k != "arrays"})
+    for name, outputs in {"pool": checkpoint.pool, "sample": checkpoint.sample}.items():
+        if outputs:
+            _write_images(file, name, {k: v for k, v in vars(outputs).items() if k != "arrays"})
     for number, domain in enumerate(checkpoint.domains):
         columns = dict(vars(domain))
         hdf5.write_json(file, f"domains/{number}/basis", columns.pop("basis"))
@@ -147,7 +148,8 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
     return Checkpoint(
         model=model,
         recipe=Recipe().updated(settings, f"The recipe in {path}"),
-        pool=_read_pool(file, path, model, len(history)) if "pool" in file else None,
+        pool=_read_outputs(file, "pool", path, model, len(history)),
+        sample=_read_outputs(file, "sample", path, model, len(history)),
         labels=labels,
         anchors=Anchors(**_read_table(file, "anchors", "features")),
         history=history,
@@ -217,8 +219,12 @@ def _read_table(file: h5py.File, name: str, *columns: str) -> dict[str, Any]:
     return table
 
 
-def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOutputs:
-    table = _read_images(file, "pool")
+def _read_outputs(
+    file: h5py.File, name: str, path: Path, model: Model, rounds: int
+) -> PoolOutputs | None:
+    if name not in file:
+        return None
+    table = _read_images(file, name)
     classes, inputs = hdf5.member(file, "classifier").shape
     if classes != len(model.classes):
         raise ValueError("the classifier does not have a row for each class")
@@ -228,19 +234,17 @@ def _read_pool(file: h5py.File, path: Path, model: Model, rounds: int) -> PoolOu
         "parent_logits": (classes,),
         "past_predictions": (rounds,),
     }
-    for column in {*_EMBEDDINGS, *_CLASS_TABLES} & set(hdf5.member(file, "pool")):
-        width = hdf5.member(file, f"pool/{column}").shape[-1]
+    for column in {*_EMBEDDINGS, *_CLASS_TABLES} & set(hdf5.member(file, name)):
+        width = hdf5.member(file, f"{name}/{column}").shape[-1]
         row_shapes[column] = (width if column in _EMBEDDINGS else classes,)
-    row_shapes |= dict.fromkeys(
-        {"taught", "held_out", "other"} & set(hdf5.member(file, "pool")), ()
-    )
+    row_shapes |= dict.fromkeys({"taught", "held_out", "other"} & set(hdf5.member(file, name)), ())
     for column, row_shape in row_shapes.items():
-        shape = hdf5.member(file, f"pool/{column}").shape
+        shape = hdf5.member(file, f"{name}/{column}").shape
         if shape != (len(table["ids"]), *row_shape):
-            raise ValueError(f"pool/{column} has the wrong shape, {shape}")
-        table[column] = Stored(path, model.id, f"pool/{column}")
-    if "guide_whitening" in hdf5.member(file, "pool"):
-        if hdf5.member(file, "pool/guide_whitening").shape[1] != row_shapes["guide"][0] + 1:
-            raise ValueError("pool/guide_whitening does not fit pool/guide")
-        table["guide_whitening"] = Stored(path, model.id, "pool/guide_whitening")
+            raise ValueError(f"{name}/{column} has the wrong shape, {shape}")
+        table[column] = Stored(path, model.id, f"{name}/{column}")
+    if "guide_whitening" in hdf5.member(file, name):
+        if hdf5.member(file, f"{name}/guide_whitening").shape[1] != row_shapes["guide"][0] + 1:
+            raise ValueError(f"{name}/guide_whitening does not fit {name}/guide")
+        table["guide_whitening"] = Stored(path, model.id, f"{name}/guide_whitening")
     return PoolOutputs(**table)
