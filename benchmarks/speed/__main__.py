@@ -6,7 +6,7 @@ python -m benchmarks.speed runs/speed [PART ...] [--device cuda]
 import argparse
 from pathlib import Path
 
-from benchmarks.speed import app, commands, head_round, job, rates, stored
+from benchmarks.speed import app, commands, head_round, job, large_pools, rates, stored
 from benchmarks.speed.bench import Bench
 
 PARTS = {
@@ -14,6 +14,8 @@ PARTS = {
     "decoding": rates.decoding,
     "start-up": stored.start_up,
     "scale": stored.scale,
+    "first-batch": large_pools.first_batch,
+    "large-rounds": large_pools.rounds,
     "commands": commands.every_command,
     "head-round": head_round.interfaces,
     "query": rates.queries,

@@ -32,6 +32,13 @@ def cell(cold, warm):
     return f"{cold[0]:.1f} / {warm[0]:.1f} ({max(cold[1], warm[1]) / 1000:.1f})"
 
 
+def answer(batch):
+    """Fills in each picture's folder as its label."""
+    header, *lines = batch.read_text().splitlines()
+    batch.write_text("\n".join([header, *(line + line.split("/")[0] for line in lines)]))
+    return batch
+
+
 def measure(bench, count, width, height, classes, side):
     pool, device = bench.made("pictures", count, width, height, classes), ("--device", bench.device)
     r0, r1, batch, out = map(bench.fresh, ("r0", "r1", "batch.csv", "out"))
@@ -70,10 +77,8 @@ def measure(bench, count, width, height, classes, side):
     timed("import", "import", "--weights", weights, "--backbone", "resnet18", "--out", out)
     first = ("--cur", r0, "--pool", pool, *device)
     timed("score --pool", "score", *first, "--budget", BATCH, "--out", batch, writes=batch)
-    header, *lines = batch.read_text().splitlines()
-    batch.write_text("\n".join([header, *(line + line.split("/")[0] for line in lines)]))
     head = ("--set", "depth=head")
-    timed("adapt", "adapt", *first, *head, "--labels", batch, "--out", r1, writes=r1)
+    timed("adapt", "adapt", *first, *head, "--labels", answer(batch), "--out", r1, writes=r1)
     timed(
         "adapt, all layers", "adapt", "--cur", r1, "--set", "depth=backbone", *device, "--out", out
     )

@@ -12,6 +12,7 @@ from benchmarks.speed.pictures import draw
 from lftl.config.preprocessing import Preprocessing
 from lftl.config.recipe_files import load_recipe
 from lftl.models.records import new_network, record
+from lftl.porting import import_model
 from lftl.store.atomic import atomic_path
 from lftl.store.checkpoint import Architecture, Checkpoint, PoolOutputs, Round
 from lftl.store.checkpoint_file import save_checkpoint
@@ -58,8 +59,20 @@ def weights(path, classes):
     torch.save(timm.create_model("resnet18", num_classes=classes).state_dict(), path)
 
 
+def imported(path, classes, side):
+    """A ResNet-18 as a user brings it, for pictures of this side."""
+    state = timm.create_model("resnet18", num_classes=classes, zero_init_last=False).state_dict()
+    torch.save(state, path)
+    sizes = {"resize": side * 8 // 7, "crop": side}
+    checkpoint = import_model(
+        weights=path, backbone="resnet18", classes=class_names(classes), **sizes
+    )
+    save_checkpoint(checkpoint, path, overwrite=True)
+
+
 def guide(folder):
-    save_for_hf(timm.create_model("vit_small_patch14_dinov2"), folder, safe_serialization=True)
+    """The default guide's image side."""
+    save_for_hf(timm.create_model("vit_base_patch16_siglip_224"), folder, safe_serialization=True)
 
 
 def embedding(count, classes, width, seed):
@@ -89,10 +102,17 @@ def adapted(path, count, classes):
         logits=now,
         parent_logits=before,
         past_predictions=before.argmax(axis=1).astype(np.int32)[:, None],
-        embedding=embedding(count, classes, 128, 1),
-        guide=embedding(count, classes, 128, 2),
-        consensus=softmax(agreed),
+    )
+    recipe = load_recipe("default")
+    size = recipe.teacher_images + recipe.teacher_images_per_class * classes
+    columns = ("ids", "digests", "features", "logits", "parent_logits", "past_predictions")
+    sample = replace(
+        outputs,
+        **{name: getattr(outputs, name)[:size] for name in columns},
+        embedding=embedding(size, classes, 128, 1),
+        guide=embedding(size, classes, 128, 2),
+        consensus=softmax(agreed[:size]),
     )
     history = [Round(1, "", asked=50, labels=0, changed=0, deep=False, seconds=1)]
-    checkpoint = Checkpoint(model("resnet18", classes), load_recipe("default"), outputs)
+    checkpoint = Checkpoint(model("resnet18", classes), recipe, outputs, sample=sample)
     save_checkpoint(replace(checkpoint, history=history), path)

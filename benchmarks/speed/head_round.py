@@ -22,27 +22,23 @@ def _measure(bench):
     """The pictures are small, because their size matters only to the passes, which are done."""
     pool, guide = bench.made("pictures", IMAGES, 32, 32, CLASSES), bench.made("guide")
     r1, labels, out = map(bench.fresh, ("r1", "labels.csv", "out"))
-    seconds = apart(
-        "head_round:in_process", bench.made("weights", CLASSES), pool, guide, r1, labels
-    )
+    source = bench.made("imported", CLASSES, 32)
+    seconds = apart("head_round:in_process", source, pool, guide, r1, labels)
     adapt = ("adapt", "--cur", r1, "--labels", labels, "--out", out, "--force")
     pairs = [(python("-c", "import torch")[0], lftl(*adapt)[0]) for _ in range(RUNS)]
     torch, command = map(median, zip(*pairs, strict=True))
     return {"`import torch`": torch, "`lftl adapt`": command, **seconds}
 
 
-def in_process(weights, pool, guide, r1, labels):
+def in_process(source, pool, guide, r1, labels):
     """Also writes the first round to `r1`, and the answers for a second one to `labels`."""
     from modAL.models import ActiveLearner
 
     from benchmarks.speed.loops import seconds
     from lftl import rounds
     from lftl.modal import VPAClassifier
-    from lftl.porting import import_model
 
-    names = sorted(folder.name for folder in pool.iterdir())
-    source = import_model(weights=weights, backbone="resnet18", classes=names, resize=32, crop=32)
-    first = rounds.adapt(source, (), r1, pool=pool, guide=guide, guide_size=28, depth="head")
+    first = rounds.adapt(source, (), r1, pool=pool, guide=guide, guide_size=32, depth="head")
     answers = {image: Path(image).parent.name for image in rounds.score(first, budget=BATCH).images}
     labels.write_text("\n".join(["image,label", *map(",".join, answers.items())]))
     rounds_by_interface = {

@@ -50,9 +50,9 @@ def adapt_round(
     started, number = time.perf_counter(), parent.round + 1
     check_objective(recipe)
     pool = without_unreadable(parent, pool, recipe, device)
-    known = KnownImages.of(parent, pool)
-    answers = read_answers(sources, known, parent.model.classes, parent.aliases)
-    labels = with_answers(parent.labels, answers.given, pool, parent.model.classes, number)
+    classes = parent.model.classes
+    answers = read_answers(sources, KnownImages.of(parent, pool), classes, parent.aliases)
+    labels = with_answers(parent.labels, answers.given, pool, classes, number)
     if final:
         labels = with_audit_released(labels, number)
     if not len(training_labels(labels, pool)[0]) and not recipe.learns_without_labels:

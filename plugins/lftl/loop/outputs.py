@@ -16,7 +16,7 @@ from lftl.store.hdf5 import loaded, rows_of
 from lftl.utils.arrays import Floats, Rows, blocks, find
 from lftl.utils.white_levels import UNKNOWN
 
-_BLOCK_VALUES = 1 << 25
+_BLOCK_VALUES = 1 << 24
 
 
 def pool_of(outputs: PoolOutputs) -> Pool:

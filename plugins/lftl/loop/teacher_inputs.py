@@ -59,7 +59,7 @@ def with_opinions(
         return outputs
     model, pool = checkpoint.model, pool_of(outputs)
     renormalised = None
-    if any(name.endswith("running_mean") for name in loaded(model.weights)):
+    if recipe.prior_renormalised and any(n.endswith("running_mean") for n in loaded(model.weights)):
         job = ("renormalised_logits", _BATCH_NORM_SETTINGS, model, pool, recipe, device)
         renormalised = _whole_pool(*job)
     return replace(outputs, source_logits=outputs.logits, renormalised_logits=renormalised)
