@@ -14,6 +14,7 @@ from benchmarks.label_efficiency.bench import Bench
 PARTS = {
     "office": accuracy.office,
     "sketch": accuracy.sketch,
+    "sample": accuracy.sample_sizes,
     "paper-office": accuracy.paper_office,
     "paper": accuracy.paper_recipes,
 }

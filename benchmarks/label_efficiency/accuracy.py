@@ -6,10 +6,12 @@ import numpy as np
 
 from benchmarks.label_efficiency.cells import mean, spread
 from benchmarks.markdown import table
+from benchmarks.speed.bench import apart
 
 GUIDES = {"default": {}, "`--guide none`": {"guide": "none"}}
 OFFICE = list(permutations(["office31/amazon", "office31/dslr", "office31/webcam"], 2))
 SKETCH = ("pacs/photo", "pacs/sketch")
+SAMPLED = ("office31/webcam", "office31/amazon")
 FIVE = {"total_budget": "5%", "rounds": 5}
 
 
@@ -30,16 +32,25 @@ def office(bench):
 
 
 def sketch(bench):
-    rows = []
-    for name, settings in GUIDES.items():
+    """Times are also in plain float32 passes over the pool, which carry over between machines."""
+    job = ("loops:plain_pass", bench.source(SKETCH[0]), bench.data / SKETCH[1], "cpu")
+    plain, rows = bench.kept("plain pass", lambda: np.median([apart(*job) for _ in range(3)])), []
+    for name, settings in {"`--recipe quick`": {"recipe": "quick"}, **GUIDES}.items():
         runs = bench.timed_runs(*SKETCH, unseen="pacs/sketch-test", **FIVE, **settings)
-        for number in (2, 5):
-            others = [
-                f"{mean(runs, number, k):.1f}" for k in ("accuracy_unqueried", "accuracy_unseen")
-            ]
-            seconds = ", ".join(f"{run[5]['process_seconds']:.0f}" for run in runs) * (number == 5)
-            rows.append([name, f"{number}%", spread(runs, number), *others, seconds])
-    table("The sketch job", ["", "labels", "pool", "unqueried", "unseen", "seconds"], rows)
+        others = [f"{mean(runs, 5, k):.1f}" for k in ("accuracy_unqueried", "accuracy_unseen")]
+        seconds = np.mean([run[5]["process_seconds"] for run in runs])
+        times = f"{seconds:.0f}", f"{seconds / plain:.1f}"
+        rows.append([name, spread(runs, 2), spread(runs, 5), *others, *times])
+    table("The sketch job", ["", "2%", "5%", "unqueried", "unseen", "seconds", "passes"], rows)
+
+
+def sample_sizes(bench):
+    """What the teacher's sample costs, on the largest pool."""
+    sizes = {"500": 500, "1,000": 1000, "2,000": 2000, "all 2,817": 2817}
+    job = {"recipe": "quick", "total_budget": 50, "rounds": 5, "teacher_images_per_class": 0}
+    results = [bench.runs(*SAMPLED, teacher_images=size, **job) for size in sizes.values()]
+    cells = [f"{mean(runs, 5, 'accuracy_unqueried'):.1f}" for runs in results]
+    table("50 labels", ["the teacher's sample", *sizes], [["unqueried", *cells]])
 
 
 def paper_office(bench):

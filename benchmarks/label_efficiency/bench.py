@@ -51,7 +51,7 @@ class Bench:
         name = _name(source, Path(pool).name, recipe, settings)
         return [self.kept(f"{name} seed={s}", lambda s=s: measure(s)) for s in range(self.seeds)]
 
-    def timed_runs(self, source, pool, unseen=None, recipe="default", **settings):
+    def timed_runs(self, source, pool, unseen, recipe="default", **settings):
         """As `runs`, but each is a whole `lftl run` process with an empty cache."""
 
         def measure(seed):
@@ -65,11 +65,8 @@ class Bench:
                 )
                 entries = json.loads(printed)["rounds"]
                 entries[-1]["process_seconds"] = time.perf_counter() - started
-                for entry in (entries[2], entries[-1]) if unseen else ():
-                    checkpoint = f"{scratch}/ckpt_r{entry['round']}"
-                    entry["accuracy_unseen"] = rounds.evaluate(
-                        checkpoint, self.data / unseen
-                    ).accuracy
+                last = f"{scratch}/ckpt_r{entries[-1]['round']}"
+                entries[-1]["accuracy_unseen"] = rounds.evaluate(last, self.data / unseen).accuracy
             return entries
 
         name = _name(source, Path(pool).name, f"{recipe} timed", settings)

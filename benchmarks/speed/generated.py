@@ -30,6 +30,10 @@ def class_names(count):
     return [f"class{number:04}" for number in range(count)]
 
 
+def names(path, count):
+    path.write_text("\n".join(class_names(count)))
+
+
 def pictures(folder, count, width, height, classes):
     jobs = [
         (folder, range(count)[block], width, height, class_names(classes))
@@ -56,13 +60,13 @@ def source(path, backbone, classes):
 
 
 def weights(path, classes):
-    torch.save(timm.create_model("resnet18", num_classes=classes).state_dict(), path)
+    network = timm.create_model("resnet18", num_classes=classes, zero_init_last=False)
+    torch.save(network.state_dict(), path)
 
 
 def imported(path, classes, side):
     """A ResNet-18 as a user brings it, for pictures of this side."""
-    state = timm.create_model("resnet18", num_classes=classes, zero_init_last=False).state_dict()
-    torch.save(state, path)
+    weights(path, classes)
     sizes = {"resize": side * 8 // 7, "crop": side}
     checkpoint = import_model(
         weights=path, backbone="resnet18", classes=class_names(classes), **sizes

@@ -46,31 +46,37 @@ def seconds_a_step(steps, count, device):
     return seconds(lambda: [next(steps) for _ in range(count)]) / count
 
 
-def loader(pool, *crop, batch=BATCH, workers=WORKERS, **options):
+def loader(pool, *crop, batch=BATCH, **options):
     sizes = Preprocessing()
     resize = transforms.Resize((sizes.resize, sizes.resize))
     finish = [transforms.ToTensor(), transforms.Normalize(sizes.mean, sizes.std)]
     images = datasets.ImageFolder(pool, transforms.Compose([resize, *crop, *finish]))
-    return DataLoader(images, batch, num_workers=workers, multiprocessing_context="fork", **options)
+    return DataLoader(images, batch, num_workers=WORKERS, multiprocessing_context="fork", **options)
 
 
-def plain(checkpoint, pool, device, step_count, workers=WORKERS):
+def plain_pass(checkpoint, pool, device):
+    """Seconds."""
     network = restore(load_checkpoint(checkpoint).model).to(device)
-    batches = loader(pool, transforms.CenterCrop(224), workers=workers)
+    batches = loader(pool, transforms.CenterCrop(224))
     with torch.no_grad():
-        passed = seconds(lambda: [network(x.to(device))[1].cpu() for x, _ in batches])
+        return seconds(lambda: [network(x.to(device))[1].cpu() for x, _ in batches])
+
+
+def plain(checkpoint, pool, device, step_count):
+    passed = plain_pass(checkpoint, pool, device)
+    network = restore(load_checkpoint(checkpoint).model).to(device)
 
     def steps():
         sgd = torch.optim.SGD(network.parameters(), 1e-3, 0.9, weight_decay=1e-3, nesterov=True)
         augment = transforms.RandomCrop(224), transforms.RandomHorizontalFlip()
-        for x, y in loader(pool, *augment, workers=workers, shuffle=True, drop_last=True):
+        for x, y in loader(pool, *augment, shuffle=True, drop_last=True):
             sgd.zero_grad()
             logits = network.train()(x.to(device))[1]
             torch.nn.functional.cross_entropy(logits, y.to(device)).backward()
             yield sgd.step()
 
     step = seconds_a_step(steps(), 2 * step_count, device)
-    return {"pass": len(batches.dataset) / passed, "step": BATCH / step}
+    return {"pass": len(datasets.ImageFolder(pool)) / passed, "step": BATCH / step}
 
 
 def tuned(checkpoint, folder, device, step_count):

@@ -9,6 +9,7 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 from helpers import cli
 from PIL import Image, ImageOps
 
@@ -22,7 +23,7 @@ from lftl.store.checkpoint_file import load_checkpoint
 
 RAMP = np.tile(np.linspace(0, 1, 64), (64, 1))
 SCENE = np.uint8(255 * np.dstack([RAMP, RAMP.T, RAMP[:, ::-1]]))
-WRITERS = {"tif": imagecodecs.tiff_encode, "png": imagecodecs.png_encode}
+WRITERS = {"tif": tifffile.imwrite, "png": imagecodecs.imwrite}
 
 
 def close(picture, expected, tolerance=2):
@@ -36,7 +37,7 @@ def test_one_range_serves_a_whole_pool(tmp_path, suffix, white, colour):
     for name, brightness in (("bright", 1), ("dark", 0.1)):
         values = np.uint16(np.rint(white * brightness * scene))
         values[0, 0] = 65535  # a hot pixel
-        (tmp_path / f"{name}.{suffix}").write_bytes(WRITERS[suffix](values))
+        WRITERS[suffix](tmp_path / f"{name}.{suffix}", values)
     pool = with_white_levels(open_pool(tmp_path), 0)
     pixels = Pixels(pool, Preprocessing(64, 64)).take(np.arange(2))
     for name, picture in zip(pool.ids, pixels, strict=True):

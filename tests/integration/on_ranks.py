@@ -50,6 +50,7 @@ def work():
     ranks.everywhere(count_rows, rounds.open_checkpoint(r0).model, rounds.open_pool(pool))
     labels = {name: name.split("/")[0] for name in rounds.score(r0, pool=pool, budget=12).images}
     taught = {"recipe": "default", "guide": "none", "depth": "backbone", "steps": 6}
+    taught["confidence"] = 0.9999  # so that chance does not undo so short a training
     rounds.adapt(r0, labels, out / "taught", pool=pool, **taught)
     rounds.adapt(r0, labels, pool=pool, recipe="shot-plus-plus", steps=4)  # extra parameters
     rounds.adapt(r0, labels, pool=pool, recipe="sfda2", steps=4)

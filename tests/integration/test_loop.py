@@ -190,7 +190,7 @@ def test_one_model_passes_over_one_pool_once(r0, pool, cold_cache, monkeypatch):
     monkeypatch.setattr(passes_module, "pool_pass", lambda *a: passes.append(1) or real(*a))
     batch = rounds.score(r0, pool=pool, budget=3)
     rounds.evaluate(r0, pool)
-    adapted = rounds.adapt(r0, answers_for(batch.images), pool=pool)
+    adapted = rounds.adapt(r0, answers_for(batch.images), pool=pool, depth="head")
     rounds.evaluate(adapted)
     rounds.score(adapted, prev=r0)
     assert len(passes) == 1

@@ -31,14 +31,15 @@ def pool_of(images, counts, folder):
 
 def accuracies(checkpoint, pool, unseen, batches, guide, wrong=0):
     """The source model's, and each round's."""
-    options = {"pool": pool, "guide": guide}
+    options, mistaken = {"pool": pool, "guide": guide}, set()
     results = [rounds.evaluate(checkpoint, unseen).accuracy]
-    for number, size in enumerate(batches):
+    for size in batches:
         labels = answers_for(
             rounds.score(checkpoint, budget=size, **options).images if size else ()
         )
         # Of another class each time: two neighbours that agree look like an error of the model's.
-        for image in [image for image in labels if labels[image] == CLASSES[number]][:wrong]:
+        for image in [image for image in labels if labels[image] not in mistaken][:wrong]:
+            mistaken.add(labels[image])
             labels[image] = CLASSES[CLASSES.index(labels[image]) - 1]
         assert len(labels.items() - answers_for(labels).items()) == wrong
         checkpoint = rounds.adapt(checkpoint, labels, **options)

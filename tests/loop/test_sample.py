@@ -171,3 +171,12 @@ def test_a_round_on_the_whole_pool_leaves_no_sample(adapted, options):
     child = rounds.adapt(adapted, depth="head", **options)
     assert child.sample is None
     assert len(child.pool.ids) == 180
+
+
+def test_the_quick_recipe_makes_one_pass_of_the_model(r0, pool, guide, images_passed):
+    child = rounds.adapt(r0, pool=pool, recipe="quick", guide=guide)
+    assert {name: len(ids) for name, ids in images_passed.items()} == {
+        "pool_pass": 60,
+        "guide_pass": 60,
+    }
+    assert "renormalised" not in child.history[-1].trust

@@ -62,7 +62,7 @@ def test_fused_kernels_give_the_plain_outputs(name, monkeypatch):
     """In float32, so that a processor without bfloat16 runs them too."""
     monkeypatch.setattr(frozen_module, "_has_fused_kernel", lambda *_: True)
     backbone = scrambled(name).backbone if timm.is_model(name) else get_model(name).features.eval()
-    images = torch.randn(3, 3, 32, 32).contiguous(memory_format=torch.channels_last)
+    images = torch.randn(3, 3, 64, 64).contiguous(memory_format=torch.channels_last)
     fused = frozen_module.frozen_copy(backbone, torch.float32, images.device)
     assert any(name.startswith("fused_") for name, _ in fused.named_children())
     with torch.no_grad():
