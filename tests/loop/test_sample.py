@@ -1,5 +1,6 @@
 """Pools that are larger than the teacher's sample."""
 
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from lftl.loop import outputs
 from lftl.loop.session import Session
 from lftl.modal import Sampling, VPAClassifier
 from lftl.status import status_of
+from lftl.store import hdf5
 from lftl.store.checkpoint import Checkpoint
 from lftl.store.checkpoint_file import load_checkpoint, save_checkpoint
 from lftl.store.hdf5 import loaded
@@ -91,14 +93,14 @@ def test_a_round_learns_what_it_would_on_the_sample_alone(start, large, adapted)
 
 @pytest.mark.parametrize("depth", ["head", "backbone"])
 def test_the_checkpoint_has_outputs_on_every_image(start, large, depth, monkeypatch):
-    monkeypatch.setattr(outputs, "_BLOCK_VALUES", 1000)
+    monkeypatch.setattr(hdf5, "_PART_VALUES", 1000)
     pool = open_pool(large)
     child = rounds.adapt(start, answers_for(pool.ids[::15]), pool=large, depth=depth)
     before, after = (
         outputs.outputs_on(Checkpoint(c.model, c.recipe), pool, c.recipe, "cpu")
         for c in (start, child)
     )
-    assert np.allclose(child.pool.features, after.features, atol=1e-4)
+    assert np.allclose(loaded(child.pool.features), loaded(after.features), atol=1e-4)
     assert np.allclose(child.pool.logits, after.logits, atol=1e-4)
     assert np.array_equal(child.pool.parent_logits, before.logits)
     changed = before.logits.argmax(axis=1) != after.logits.argmax(axis=1)
@@ -180,3 +182,44 @@ def test_the_quick_recipe_makes_one_pass_of_the_model(r0, pool, guide, images_pa
         "guide_pass": 60,
     }
     assert "renormalised" not in child.history[-1].trust
+
+
+def test_a_checkpoint_of_the_whole_pool_goes_on_with_a_sample(r0, large, images_passed):
+    whole = rounds.adapt(r0, pool=large, depth="head")
+    images_passed.clear()
+    labels = answers_for(rounds.score(whole, budget=4, teacher_images=30).images)
+    child = rounds.adapt(whole, labels, teacher_images=30)
+    assert np.array_equal(child.sample.guide, whole.pool.guide[:SIZE])
+    assert np.array_equal(child.sample.source_logits, whole.pool.source_logits[:SIZE])
+    assert not images_passed
+
+
+def test_an_audit_of_the_whole_pool_is_held_out_and_measured(start, large):
+    batch = rounds.score(start, pool=large, budget=16, audit=10)
+    child = rounds.adapt(start, answers_for(batch.images), pool=large, depth="head")
+    for part in (child.pool, child.sample):
+        assert {*batch.images[16:]} <= {*np.array(part.ids)[part.held_out]}
+    assert status_of(child).audit.n == 10
+
+
+def test_a_large_pool_is_remembered_by_its_teacher(adapted, source_images):
+    child, sample = (
+        rounds.adapt(adapted, pool=source_images, depth="head"),
+        load_checkpoint(adapted).sample,
+    )
+    (domain,) = child.domains
+    assert (domain.basis, domain.ids) == ("the teacher", sample.ids)
+
+
+def test_large_features_stay_on_disk_and_outlive_the_parent(adapted, tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5, "_PART_VALUES", 1000)
+    parent, features = (
+        shutil.copy(adapted, tmp_path),
+        loaded(load_checkpoint(adapted).pool.features),
+    )
+    child = rounds.adapt(parent, depth="head")
+    (tmp_path / adapted.name).unlink()
+    assert isinstance(child.pool.features, hdf5.Stored)
+    save_checkpoint(child, tmp_path / "child")
+    for copy in (load_checkpoint(tmp_path / "child"), pickle.loads(pickle.dumps(child))):
+        assert np.array_equal(loaded(copy.pool.features), features)

@@ -78,6 +78,7 @@ def adapt_round(
         history=[*parent.history, entry],
         domains=domains,
         answers=logged(parent.answers, answers.given),
+        packaging=replace(parent.packaging, extras=loaded(parent.packaging.extras)),
     )
 
 
@@ -211,7 +212,7 @@ def _next_base(guidance: Guidance | None, model: Model, end: AdaptationState) ->
 
 def _with_teacher(before: PoolOutputs, end: AdaptationState, targets: Targets) -> PoolOutputs:
     """The new model's outputs, with what the next round's teacher and picks need."""
-    return replace(
+    after = replace(
         before,
         features=end.features,
         logits=end.logits,
@@ -219,6 +220,8 @@ def _with_teacher(before: PoolOutputs, end: AdaptationState, targets: Targets) -
         embedding=before.embedding if end.embedding is None else end.embedding,
         taught=targets.decisions() if end.steps else before.taught,
     )
+    # The child must not depend on its parent's file.
+    return PoolOutputs(**{column: loaded(table) for column, table in vars(after).items()})
 
 
 def _batch_size(answers: Answers, parent: Checkpoint) -> int:

@@ -16,7 +16,7 @@ from lftl.loop.outputs import pool_of
 from lftl.store.atomic import check_free
 from lftl.store.checkpoint import Checkpoint, PoolOutputs
 from lftl.store.checkpoint_file import load_checkpoint
-from lftl.store.hdf5 import Stored
+from lftl.store.hdf5 import InCheckpoint
 
 CheckpointSource = str | Path | Checkpoint
 PoolSource = Any  # `Places`, a `Pool`, or paths or images in a list or a data set
@@ -98,7 +98,7 @@ def _paths(inputs: Iterable[object]) -> Iterator[Path]:
     for source in inputs:
         if isinstance(source, Checkpoint):
             weights = source.model.weights
-            yield from _paths([isinstance(weights, Stored) and weights.path, source.pool])
+            yield from _paths([isinstance(weights, InCheckpoint) and weights.path, source.pool])
         elif isinstance(source, Pool | PoolOutputs) and source.places:
             yield from (*map(Path, source.places), source.root)
         elif isinstance(source, list | tuple):

@@ -12,11 +12,10 @@ from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, Model, PoolOutputs
-from lftl.store.hdf5 import loaded, rows_of
+from lftl.store.hdf5 import loaded, rows_at_once, rows_of
+from lftl.store.spilling import stacked
 from lftl.utils.arrays import Floats, Rows, blocks, find
 from lftl.utils.white_levels import UNKNOWN
-
-_BLOCK_VALUES = 1 << 24
 
 
 def pool_of(outputs: PoolOutputs) -> Pool:
@@ -52,22 +51,25 @@ def outputs_on(checkpoint: Checkpoint, pool: Pool, recipe: Recipe, device: str) 
         return replace(stored, **vars(pool))
     pool = without_unreadable(checkpoint, pool, recipe, device)
     at = _stored_rows(checkpoint, pool)
-    known = at >= 0
-    reused, new = np.flatnonzero(known & reusable), np.flatnonzero(~(known & reusable))
-    classes, inputs = loaded(model.classifier).shape
-    features = np.empty((len(pool), inputs - 1), np.float32)
+    known, (classes, inputs) = at >= 0, loaded(model.classifier).shape
     logits = np.empty((len(pool), classes), np.float32)
-    # A block at a time, so that a large pool's features are in memory only once.
-    size = max(1, _BLOCK_VALUES // (inputs + classes))
-    for rows in (new[block] for block in blocks(len(new), size)):
-        both = _computed(model, pool.subset(rows), recipe, device)
-        features[rows], logits[rows] = both[:, :-classes], both[:, -classes:]
+
+    def features_at(block: slice) -> Floats:
+        """Also fills in the logits."""
+        rows, is_reused = np.arange(block.start, block.stop), known[block] & reusable
+        part = np.empty((len(rows), inputs - 1), np.float32)
+        if len(new := rows[~is_reused]):
+            both = _computed(model, pool.subset(new), recipe, device)
+            part[~is_reused], logits[new] = both[:, :-classes], both[:, -classes:]
+        if stored and len(reused := rows[is_reused]):
+            part[is_reused] = rows_of(stored.features, at[reused])
+            logits[reused] = rows_of(stored.logits, at[reused])
+        return part
+
+    features = stacked(map(features_at, blocks(len(pool), rows_at_once(inputs))), len(pool))
     outputs = PoolOutputs(**vars(pool), features=features, logits=logits)
     if not stored or stored.parent_logits is None or stored.past_predictions is None:
         return outputs
-    for rows in (reused[block] for block in blocks(len(reused), size)):
-        features[rows] = rows_of(stored.features, at[rows])
-        logits[rows] = rows_of(stored.logits, at[rows])
     past = np.where(known[:, None], loaded(stored.past_predictions)[at], -1)
     outputs = replace(outputs, parent_logits=logits, past_predictions=past)
     return _with_earlier_columns(outputs, stored, at) if same_pixels and known.any() else outputs

@@ -12,7 +12,8 @@ from lftl.loop.outputs import outputs_on, pool_of, predictions_by_round
 from lftl.sampling.coverage import coverage
 from lftl.sampling.registry import find_strategy
 from lftl.store.checkpoint import Checkpoint, Labels, PoolOutputs
-from lftl.store.hdf5 import loaded
+from lftl.store.hdf5 import InCheckpoint, loaded, parts_of
+from lftl.store.spilling import stacked
 from lftl.utils.arrays import Array, Digests, Floats, find_in_sorted, logits_of, row_blocks
 
 
@@ -64,11 +65,12 @@ def with_whole_pool(child: Checkpoint, parent: Checkpoint, pool: Pool, device: s
     outputs = outputs_on(parent, pool, recipe, device)
     parent_logits, past = loaded(outputs.logits), predictions_by_round(outputs)
     if new_backbone:
-        del outputs  # so that only one table of features is in memory
         outputs = outputs_on(Checkpoint(model, recipe), pool, recipe, device)
-    features, logits = loaded(outputs.features), loaded(outputs.logits)
+    features, logits = outputs.features, loaded(outputs.logits) if new_backbone else parent_logits
+    if isinstance(features, InCheckpoint):  # the child must not depend on its parent's file
+        features = stacked(parts_of(features), len(pool))
     if not new_backbone and model.id != parent.model.id:
-        logits = logits_of(loaded(model.classifier), features)
+        logits = np.vstack([logits_of(loaded(model.classifier), f) for f in parts_of(features)])
     whole = PoolOutputs(
         **vars(pool_of(outputs)),
         features=features,

@@ -28,7 +28,7 @@ from lftl.store.checkpoint import (
     Round,
     Weights,
 )
-from lftl.store.hdf5 import Stored, loaded
+from lftl.store.hdf5 import InCheckpoint, Stored, loaded
 from lftl.store.migrations import answers_from_format_1, migrated_settings
 from lftl.utils.arrays import Floats
 from lftl.utils.limits import MAX_CLASSES, check_limit
@@ -118,7 +118,7 @@ def _write_table(file: h5py.File, name: str, columns: dict[str, Any]) -> None:
         if column == "ids":
             hdf5.write_names(file, f"{name}/ids", values)
         elif values is not None:
-            hdf5.write_array(file, f"{name}/{column}", loaded(values))
+            hdf5.write_array(file, f"{name}/{column}", values)
 
 
 def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
@@ -129,8 +129,8 @@ def _read(file: h5py.File, path: Path, version: int) -> Checkpoint:
         architecture=Architecture(**description["architecture"]),
         classes=hdf5.read_names(file, "classes"),
         preprocessing=Preprocessing(**description["preprocessing"]),
-        weights=Stored(path, description["id"], "weights"),
-        classifier=Stored(path, description["id"], "classifier"),
+        weights=InCheckpoint(path, description["id"], "weights"),
+        classifier=InCheckpoint(path, description["id"], "classifier"),
     )
     labels, answers = _read_answers(file, version)
     changes = ClassChanges(
@@ -168,7 +168,7 @@ def _read_packaging(file: h5py.File, path: Path, model: Model) -> Packaging:
     stored = hdf5.read_json(file, "packaging")
     extras: Weights | Stored[Weights] = {}
     if "extras" in file:
-        extras = Stored(path, model.id, "extras")
+        extras = InCheckpoint(path, model.id, "extras")
     return Packaging(dict(stored["keys"]), extras, str(stored["processor"]))
 
 
@@ -207,7 +207,7 @@ def _base_classifier(file: h5py.File, path: Path, model: Model) -> Stored[Floats
         return None
     if hdf5.member(file, "base_classifier").shape != hdf5.member(file, "classifier").shape:
         raise ValueError("base_classifier has another shape than classifier")
-    return Stored(path, model.id, "base_classifier")
+    return InCheckpoint(path, model.id, "base_classifier")
 
 
 def _read_table(file: h5py.File, name: str, *columns: str) -> dict[str, Any]:
@@ -242,9 +242,9 @@ def _read_outputs(
         shape = hdf5.member(file, f"{name}/{column}").shape
         if shape != (len(table["ids"]), *row_shape):
             raise ValueError(f"{name}/{column} has the wrong shape, {shape}")
-        table[column] = Stored(path, model.id, f"{name}/{column}")
+        table[column] = InCheckpoint(path, model.id, f"{name}/{column}")
     if "guide_whitening" in hdf5.member(file, name):
         if hdf5.member(file, f"{name}/guide_whitening").shape[1] != row_shapes["guide"][0] + 1:
             raise ValueError(f"{name}/guide_whitening does not fit {name}/guide")
-        table["guide_whitening"] = Stored(path, model.id, f"{name}/guide_whitening")
+        table["guide_whitening"] = InCheckpoint(path, model.id, f"{name}/guide_whitening")
     return PoolOutputs(**table)

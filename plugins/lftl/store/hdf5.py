@@ -2,10 +2,12 @@
 
 import io
 import json
+import math
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -14,12 +16,13 @@ import h5py
 import numpy as np
 
 from lftl.errors import LftlError
-from lftl.utils.arrays import Array, Rows
+from lftl.utils.arrays import Array, Rows, blocks
 
 T = TypeVar("T")
 _CHUNK_ROWS = 256
 _CHUNK_BYTES = 1 << 18
 _STRETCH_BYTES = 1 << 22
+_PART_VALUES = 1 << 24
 # Class names can have accents under any locale.
 _ENCODING = sys.getfilesystemencoding().replace("ascii", "utf-8")
 
@@ -59,13 +62,18 @@ def writing(path: Path) -> Iterator[h5py.File]:
                 raise raw.failure
 
 
-def write_array(group: h5py.Group, name: str, array: Array) -> None:
-    if array.ndim == 0 or array.size == 0:  # these cannot be chunked
-        group.create_dataset(name, data=array)
+def write_array(group: h5py.Group, name: str, array: "Array | Stored[Array]") -> None:
+    if not (shape := array.shape) or 0 in shape:  # these cannot be chunked
+        group.create_dataset(name, data=loaded(array))
         return
-    most = max(_CHUNK_ROWS, _CHUNK_BYTES // array[:1].nbytes)
-    rows = -(-len(array) // -(-len(array) // most))  # even chunks, as the last is stored whole
-    group.create_dataset(name, data=array, chunks=(rows, *array.shape[1:]), fletcher32=True)
+    first, done = rows_of(array, np.zeros(1, np.intp)), 0
+    most = max(_CHUNK_ROWS, _CHUNK_BYTES // first.nbytes)
+    rows = -(-shape[0] // -(-shape[0] // most))  # even chunks, as the last is stored whole
+    table = group.create_dataset(
+        name, shape, first.dtype, chunks=(rows, *shape[1:]), fletcher32=True
+    )
+    for part in parts_of(array):
+        table[done : (done := done + len(part))] = part
 
 
 def write_names(group: h5py.Group, name: str, names: Sequence[str]) -> None:
@@ -129,13 +137,13 @@ def read_json(group: h5py.Group, name: str) -> Any:
     return json.loads(_raw(group, name)[0])
 
 
-@dataclass(frozen=True)
-class Stored(Generic[T]):
-    """A dataset, or a group of them, left on disk until it is needed."""
+class Stored(ABC, Generic[T]):
+    """A table, or a group of them, left on disk until it is needed."""
 
-    path: Path
-    model_id: str
-    name: str
+    @property
+    def shape(self) -> tuple[int, ...]:
+        with self._opened() as node:
+            return node.shape
 
     def read(self) -> Any:
         with self._opened() as node:
@@ -153,6 +161,16 @@ class Stored(Generic[T]):
                 taken[at] = node[first : last + 1][rows[at] - first]
             return taken
 
+    @abstractmethod
+    def _opened(self) -> AbstractContextManager[Any]: ...
+
+
+@dataclass(frozen=True)
+class InCheckpoint(Stored[T]):
+    path: Path
+    model_id: str
+    name: str
+
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         with reading(self.path) as file:
@@ -167,3 +185,18 @@ def loaded(value: T | Stored[T]) -> T:
 
 def rows_of(table: Array | Stored[Array], rows: Rows) -> Array:
     return table.take(rows) if isinstance(table, Stored) else table[rows]
+
+
+def parts_of(table: Array | Stored[Array]) -> Iterator[Array]:
+    """Consecutive rows, as many at a time as fit in memory with ease."""
+    count, *row_shape = table.shape
+    for block in blocks(count, rows_at_once(math.prod(row_shape))):
+        yield (
+            table.take(np.arange(block.start, block.stop))
+            if isinstance(table, Stored)
+            else table[block]
+        )
+
+
+def rows_at_once(width: int) -> int:
+    return max(1, _PART_VALUES // width)
