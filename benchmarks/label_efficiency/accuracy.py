@@ -9,6 +9,10 @@ from benchmarks.markdown import table
 from benchmarks.speed.bench import apart
 
 GUIDES = {"default": {}, "`--guide none`": {"guide": "none"}}
+QUICK = {
+    "`--recipe quick`": {"recipe": "quick"},
+    "the same with `teacher_images=400`": {"recipe": "quick", "teacher_images": 400},
+}
 OFFICE = list(permutations(["office31/amazon", "office31/dslr", "office31/webcam"], 2))
 SKETCH = ("pacs/photo", "pacs/sketch")
 SAMPLED = ("office31/webcam", "office31/amazon")
@@ -35,7 +39,7 @@ def sketch(bench):
     """Times are also in plain float32 passes over the pool, which carry over between machines."""
     job = ("loops:plain_pass", bench.source(SKETCH[0]), bench.data / SKETCH[1], "cpu")
     plain, rows = bench.kept("plain pass", lambda: np.median([apart(*job) for _ in range(3)])), []
-    for name, settings in {"`--recipe quick`": {"recipe": "quick"}, **GUIDES}.items():
+    for name, settings in (QUICK | GUIDES).items():
         runs = bench.timed_runs(*SKETCH, unseen="pacs/sketch-test", **FIVE, **settings)
         others = [f"{mean(runs, 5, k):.1f}" for k in ("accuracy_unqueried", "accuracy_unseen")]
         seconds = np.mean([run[5]["process_seconds"] for run in runs])
