@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.keeping import kept
 from lftl import rounds
+from lftl.config.recipe_files import load_recipe
 from lftl.simulation import simulate
 
 # Far less training than the paper's 20 epochs through all layers, so that two cores can do it.
@@ -32,9 +33,9 @@ class Bench:
         return kept(self.out, name, measure)
 
     def source(self, domain, recipe="default"):
-        """Any other recipe than the default trains it in full."""
+        """A recipe of the paper trains it in full."""
         name, settings = domain.replace("/", "_"), SOURCES.get(domain, {})
-        if recipe != "default":
+        if not load_recipe(recipe).has_teacher:
             name, settings = f"{name}_{recipe}", {}
         if not (path := self.out / "sources" / name).exists():
             rounds.train_source(self.data / domain, path, recipe=recipe, **settings)
