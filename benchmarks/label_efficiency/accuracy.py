@@ -36,7 +36,7 @@ def office(bench):
 
 
 def sketch(bench):
-    """Times are also in plain float32 passes over the pool, which carry over between machines."""
+    """Times are also in plain float32 passes over the pool, to compare machines roughly."""
     job = ("loops:plain_pass", bench.source(SKETCH[0]), bench.data / SKETCH[1], "cpu")
     plain, rows = bench.kept("plain pass", lambda: np.median([apart(*job) for _ in range(3)])), []
     for name, settings in (QUICK | GUIDES).items():

@@ -62,13 +62,11 @@ def gain_per_doubling(
 
 
 def _by_gain(checkpoint: Checkpoint) -> Advice:
-    pool, ledger, recipe = checkpoint.pool, checkpoint.labels, checkpoint.recipe
-    if not pool:
+    whole, ledger, recipe = checkpoint.pool, checkpoint.labels, checkpoint.recipe
+    if not whole or (pool := checkpoint.sample or whole).past_predictions is None:
         return Advice(False, "No round has run yet.")
-    if not len(unlabelled_rows(ledger, pool_of(pool))):
+    if not len(unlabelled_rows(ledger, pool_of(whole))):
         return Advice(True, "Every image has an answer.")
-    pool = checkpoint.sample or pool
-    assert pool.past_predictions is not None
     rows = unlabelled_rows(ledger, pool_of(pool))[:_SAMPLE]
     _, entries = placed(ledger, ledger.trained, pool_of(pool))
     logits = rows_of(pool.logits, rows)

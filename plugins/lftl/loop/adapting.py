@@ -55,7 +55,7 @@ def adapt_round(
     labels = with_answers(parent.labels, answers.given, pool, classes, number)
     if final:
         labels = with_audit_released(labels, number)
-    if not len(training_labels(labels, pool)[0]) and not recipe.learns_without_labels:
+    if not recipe.learns_without_labels and not len(training_labels(labels, pool)[0]):
         raise LftlError("This recipe learns from labels alone, and there are none. Add --labels.")
 
     domains = domains_for(parent.on_sample, pool, keep, recipe, device)

@@ -61,16 +61,16 @@ def with_whole_pool(child: Checkpoint, parent: Checkpoint, pool: Pool, device: s
     sample, model, recipe = child.pool, child.model, child.recipe
     assert sample is not None
     *earlier, entry = child.history
-    new_backbone = entry.steps > 0 and not entry.fell_back
     outputs = outputs_on(parent, pool, recipe, device)
     parent_logits, past = loaded(outputs.logits), predictions_by_round(outputs)
-    if new_backbone:
+    features, logits = outputs.features, parent_logits
+    if entry.steps and not entry.fell_back:  # the backbone is new
         outputs = outputs_on(Checkpoint(model, recipe), pool, recipe, device)
-    features, logits = outputs.features, loaded(outputs.logits) if new_backbone else parent_logits
+        features, logits = outputs.features, loaded(outputs.logits)
+    elif model.id != parent.model.id:
+        logits = np.vstack([logits_of(loaded(model.classifier), f) for f in parts_of(features)])
     if isinstance(features, InCheckpoint):  # the child must not depend on its parent's file
         features = stacked(parts_of(features), len(pool))
-    if not new_backbone and model.id != parent.model.id:
-        logits = np.vstack([logits_of(loaded(model.classifier), f) for f in parts_of(features)])
     whole = PoolOutputs(
         **vars(pool_of(outputs)),
         features=features,
