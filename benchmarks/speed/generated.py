@@ -45,7 +45,7 @@ def pictures(folder, count, width, height, classes):
 def model(backbone, classes):
     """No weight is zero, because arithmetic on zeros can run faster."""
     architecture = Architecture(backbone, 256)
-    network = new_network(architecture, classes, 224, "none").train()
+    network = new_network(architecture, classes, (3, 224, 224), "none").train()
     for norm in network.backbone.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.weight.data.uniform_(0.2, 0.6)
