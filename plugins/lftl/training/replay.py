@@ -65,7 +65,7 @@ class Replay:
     def __call__(self, batch: Tensor) -> Tensor:
         recipe, batch = self._recipe, batch[: self._recipe.replay_batch_size]
         old_features, old_logits = self._old(batch)
-        with self._runtime.autocast():
+        with self._runtime.training(self._renormalised):
             features, logits = self._renormalised(batch)
         heat = recipe.replay_temperature
         new, old = (logits / heat).log_softmax(dim=1), (old_logits / heat).softmax(dim=1)

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lftl.models.network import is_stock
+from lftl.training.winograd import Winograd
+
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 _BYTES_WORTH_A_STREAM = 1 << 20
 
@@ -38,6 +41,14 @@ class Runtime:
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def training(self, network: nn.Module) -> AbstractContextManager[object]:
+        """For a forward pass with gradients. Winograd's method is known to pay only with AVX2."""
+        is_avx2 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        # A user's layers may run again in the backward pass, and must then do as they did.
+        if is_avx2 and self.dtype == torch.float32 and is_stock(network):
+            return Winograd()
+        return self.autocast()
 
     def staging(self, *shape: int) -> Tensor:
         """Host bytes that `tensor` can send without another copy."""

@@ -18,7 +18,7 @@ def training_forward(
     network: Network, batch: Tensor, runtime: Runtime, eval_mode: bool = False
 ) -> tuple[Tensor, Tensor]:
     """(features, logits). One image has no batch statistics, so it always runs in eval mode."""
-    with runtime.autocast():
+    with runtime.training(network):
         return network.train(len(batch) > 1 and not eval_mode)(batch)
 
 
