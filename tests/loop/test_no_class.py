@@ -51,9 +51,11 @@ def trained_data(monkeypatch, *arguments, **options):
     return seen[0]
 
 
-def test_the_model_learns_to_be_unsure_of_unseen_junk(adapted, folder):
-    result = rounds.evaluate(adapted, folder / "unseen")
-    assert (result.n, result.rejection.n) == (90, 45)
+def test_the_model_learns_to_be_unsure_of_unseen_junk(adapted, tmp_path):
+    # So many that the shares below are known to about a point.
+    draw_junk(draw_shapes(tmp_path / "unseen", 200, 6, *PAINT) / OTHER, 300, 6)
+    result = rounds.evaluate(adapted, tmp_path / "unseen")
+    assert (result.n, result.rejection.n) == (600, 300)
     assert result.accuracy > 0.9
     assert result.rejection.auroc > 0.95
     assert result.rejection.other_rejected > 0.8
