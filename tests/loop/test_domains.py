@@ -3,11 +3,13 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from helpers import answers_for, cli, draw_shapes, labels_of, ok, refused
 
 from lftl import rounds
 from lftl.data.pool import open_pool
+from lftl.loop.outputs import outputs_on
 from lftl.modal import VPAClassifier
 from lftl.store.checkpoint_file import load_checkpoint
 
@@ -67,6 +69,11 @@ def test_keep_holds_the_old_domain(r0, source_images, night, tmp_path, labelled)
     forgetful = rounds.adapt(r0, some_labels(night), pool=night, **HARD)
     assert rounds.evaluate(kept, unseen).accuracy >= before - 0.05
     assert rounds.evaluate(forgetful, unseen).accuracy < before - 0.15
+    old, new = (
+        outputs_on(checkpoint, open_pool(unseen), kept.recipe, "cpu").features
+        for checkpoint in (load_checkpoint(r0), kept)
+    )
+    assert np.linalg.norm(new - old) < np.linalg.norm(old)  # over 3 times if only classes are held
     (check,) = rounds.adapt(kept, depth="head").history[-1].domains  # remembered
     assert (check.basis, check.after > 0.9) == ("labels" if labelled else "the model", True)
 
@@ -103,6 +110,27 @@ def test_keep_brings_in_no_label_of_the_pool(r0, pool, source_images, tmp_path):
 def test_images_that_were_taken_out_of_a_pool_are_not_replayed(r1, pool, tmp_path):
     (tmp_path / "fewer.txt").write_text("\n".join(map(str, pool.glob("[bc]*/*"))))
     assert not rounds.adapt(r1, pool=tmp_path / "fewer.txt", depth="head").domains
+
+
+def test_a_list_that_is_written_anew_leaves_a_domain_each_time(
+    r0, pool, night, source_images, tmp_path
+):
+    listed, checkpoint, contents = tmp_path / "pool.txt", r0, []
+    for folder in (pool, night, source_images):
+        contents.append(sorted(folder.glob("*/*")))
+        listed.write_text("\n".join(map(str, contents[-1])))
+        checkpoint = rounds.adapt(checkpoint, pool=listed, depth="head")
+    remembered = [sorted(d.root / name for name in d.ids) for d in checkpoint.domains]
+    assert remembered == contents[:2]
+    assert [check.images > 0 for check in checkpoint.history[-1].domains] == [True, True]
+
+
+def test_a_folder_whose_files_have_all_changed_leaves_no_domain(r0, own_pool, night, caplog):
+    first = rounds.adapt(r0, some_labels(own_pool), pool=own_pool, depth="head")
+    shutil.rmtree(own_pool)
+    shutil.copytree(night, own_pool)
+    assert not rounds.adapt(first).domains
+    assert "24 answered images have changed" in caplog.text
 
 
 def test_a_resumed_run_notices_another_keep(r0, pool, source_images, tmp_path):

@@ -38,15 +38,23 @@ def domains_for(
     parent: Checkpoint, pool: Pool, keep: Sequence[KeepImages], recipe: Recipe, device: str
 ) -> list[Domain]:
     """The domains that a round on `pool` must keep. One that has become the pool again is none."""
-    earlier = [*parent.domains, *_left_behind(parent, pool, recipe)]
-    earlier = [d for d in earlier if not np.isin(d.digests, pool.digests).all()]
-    by_places = {tuple(d.places or d.ids): d for d in earlier}
+    domains = list(parent.domains)
+    for left in _left_behind(parent, pool, recipe):
+        domains = [*(d for d in domains if not _is_same(d, left)), left]
+    domains = [d for d in domains if not np.isin(d.digests, pool.digests).all()]
     for images in keep:
-        known = by_places.get(places := tuple(images.pool.places))
+        known = [d for d in domains if _is_same(d, images.pool)]
         # What an earlier model or teacher said of unlabelled images is closer to their domain.
-        if images.labels is not None or not known or not _on_disk(known).all():
-            by_places[places] = _kept(parent, images, recipe, device)
-    return list(by_places.values())
+        if images.labels is not None or not known or not all(_on_disk(d).all() for d in known):
+            others = (d for d in domains if not _is_same(d, images.pool))
+            domains = [*others, _kept(parent, images, recipe, device)]
+    return domains
+
+
+def _is_same(domain: Domain, images: Domain | Pool) -> bool:
+    """A place alone does not tell, as a list may be written anew for each domain."""
+    shared = np.isin(domain.digests, images.digests)
+    return [*domain.places] == [*images.places] and bool(shared.any())
 
 
 class EarlierDomain:
@@ -94,17 +102,21 @@ def _on_disk(domain: Domain) -> Mask:
 def _left_behind(parent: Checkpoint, pool: Pool, recipe: Recipe) -> Iterator[Domain]:
     """The places of the last pool that have no image in this one.
 
-    Images that were taken out of a place that remains are the user's to forget.
+    Images that were taken out of a place that remains are the user's to forget, unless the whole
+    pool is new.
     """
     if not (stored := parent.pool):
         return
     gone = ~np.isin(stored.digests, pool.digests)
-    if not gone.any():
-        return
-    groups = [(stored.places, gone)] if gone.all() else _by_folder(stored)
-    for places, inside in groups:
-        if inside.any() and gone[inside].all() and not (places and {*places} <= {*pool.places}):
-            yield from _remembered(parent, replace(stored, places=places), inside, recipe)
+    if gone.all():
+        is_reused = bool(stored.places) and {*stored.places} <= {*pool.places}
+        left = _remembered(parent, stored, gone, recipe)
+        # A folder whose files have all changed leaves nothing to rehearse, but a list does.
+        yield from (domain for domain in left if not is_reused or _on_disk(domain).any())
+    elif gone.any():
+        for places, inside in _by_folder(stored):
+            if inside.any() and gone[inside].all() and not {*places} <= {*pool.places}:
+                yield from _remembered(parent, replace(stored, places=places), inside, recipe)
 
 
 def _by_folder(stored: PoolOutputs) -> Iterator[tuple[Sequence[str], Mask]]:
