@@ -71,7 +71,7 @@ def _train(model, task, examples, optimiser, rates, steps, batch_size):
         batch = v2.functional.normalize(
             torch.stack([augment(images[row]) for row in rows]) / 255, MEAN, STD
         )
-        with runtime.autocast():
+        with runtime.training(model):
             logits = model(batch.to(runtime.device, memory_format=torch.channels_last))
         functional.cross_entropy(logits.float(), runtime.tensor(labels[rows])).backward()
         if isinstance(optimiser, torch.optim.AdamW):
