@@ -112,16 +112,17 @@ def test_images_that_were_taken_out_of_a_pool_are_not_replayed(r1, pool, tmp_pat
     assert not rounds.adapt(r1, pool=tmp_path / "fewer.txt", depth="head").domains
 
 
+@pytest.mark.parametrize("shared", [0, 5])
 def test_a_list_that_is_written_anew_leaves_a_domain_each_time(
-    r0, pool, night, source_images, tmp_path
+    r0, pool, night, source_images, tmp_path, shared
 ):
-    listed, checkpoint, contents = tmp_path / "pool.txt", r0, []
-    for folder in (pool, night, source_images):
-        contents.append(sorted(folder.glob("*/*")))
-        listed.write_text("\n".join(map(str, contents[-1])))
+    listed, checkpoint = tmp_path / "pool.txt", r0
+    contents = [sorted(folder.glob("*/*")) for folder in (pool, night, source_images)]
+    for files in contents:
+        listed.write_text("\n".join(map(str, {*files, *contents[0][:shared]})))
         checkpoint = rounds.adapt(checkpoint, pool=listed, depth="head")
     remembered = [sorted(d.root / name for name in d.ids) for d in checkpoint.domains]
-    assert remembered == contents[:2]
+    assert remembered == [contents[0][shared:], contents[1]]
     assert [check.images > 0 for check in checkpoint.history[-1].domains] == [True, True]
 
 

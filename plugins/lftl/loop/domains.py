@@ -24,7 +24,7 @@ from lftl.store.checkpoint import (
 from lftl.store.hdf5 import loaded, rows_of
 from lftl.training.round_data import KeptImages
 from lftl.training.targets import Targets
-from lftl.utils.arrays import Floats, Mask, Rows, find, softmax
+from lftl.utils.arrays import Digests, Floats, Mask, Rows, find, softmax
 
 
 class KeepImages(NamedTuple):
@@ -53,8 +53,13 @@ def domains_for(
 
 def _is_same(domain: Domain, images: Domain | Pool) -> bool:
     """A place alone does not tell, as a list may be written anew for each domain."""
-    shared = np.isin(domain.digests, images.digests)
-    return [*domain.places] == [*images.places] and bool(shared.any())
+    return [*domain.places] == [*images.places] and _overlap(domain.digests, images.digests)
+
+
+def _overlap(first: Digests, second: Digests) -> bool:
+    """Whether either is mostly the other's images, as after adding some or taking some out."""
+    smaller, larger = sorted((first, second), key=len)
+    return bool(2 * np.isin(smaller, larger).sum() >= len(smaller))
 
 
 class EarlierDomain:
@@ -102,21 +107,24 @@ def _on_disk(domain: Domain) -> Mask:
 def _left_behind(parent: Checkpoint, pool: Pool, recipe: Recipe) -> Iterator[Domain]:
     """The places of the last pool that have no image in this one.
 
-    Images that were taken out of a place that remains are the user's to forget, unless the whole
-    pool is new.
+    Images that were taken out of a place that remains are the user's to forget, unless the two
+    pools have little in common.
     """
-    if not (stored := parent.pool):
+    if not (stored := parent.pool) or not (gone := ~np.isin(stored.digests, pool.digests)).any():
         return
-    gone = ~np.isin(stored.digests, pool.digests)
-    if gone.all():
+    folders = [
+        (places, inside)
+        for places, inside in _by_folder(stored)
+        if inside.any() and gone[inside].all() and not {*places} <= {*pool.places}
+    ]
+    if folders and not gone.all():
+        for places, inside in folders:
+            yield from _remembered(parent, replace(stored, places=places), inside, recipe)
+    elif not _overlap(stored.digests, pool.digests):
         is_reused = bool(stored.places) and {*stored.places} <= {*pool.places}
         left = _remembered(parent, stored, gone, recipe)
-        # A folder whose files have all changed leaves nothing to rehearse, but a list does.
+        # A folder whose files have changed leaves nothing to rehearse, but a list does.
         yield from (domain for domain in left if not is_reused or _on_disk(domain).any())
-    elif gone.any():
-        for places, inside in _by_folder(stored):
-            if inside.any() and gone[inside].all() and not {*places} <= {*pool.places}:
-                yield from _remembered(parent, replace(stored, places=places), inside, recipe)
 
 
 def _by_folder(stored: PoolOutputs) -> Iterator[tuple[Sequence[str], Mask]]:
