@@ -1,12 +1,15 @@
 """Files from other people are refused briefly past the limits, and large honest ones are read."""
 
 import os
+import shutil
 import struct
 import sys
 import tracemalloc
 import zipfile
 import zlib
+from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 from helpers import python
@@ -21,6 +24,9 @@ from lftl.data import archives, class_lists, listing, tables
 from lftl.data.truth import Truth
 from lftl.evaluation import plots
 from lftl.evaluation.metrics import measure
+from lftl.loop.outputs import predictions_by_round
+from lftl.store import hdf5
+from lftl.store.checkpoint_file import load_checkpoint
 from lftl.utils.limits import MAX_CLASSES, MAX_EXPORT_BYTES, MAX_ROWS, MAX_TEXT_BYTES
 
 CAPPED = """
@@ -143,6 +149,21 @@ def test_no_table_of_classes_by_classes_or_by_images():
     tracemalloc.stop()
     assert (result.per_class["7"], result.per_class["8"], result.confusion["7"]) == (0, 1, {"8": 5})
     assert peak < 1000 * MAX_CLASSES
+
+
+def test_predictions_are_read_without_holding_all_logits(r1, tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5, "_PART_VALUES", 60_000)
+    checkpoint, expected = load_checkpoint(r1), np.arange(60_000) % 100
+    logits = np.eye(100, dtype=np.float32)[expected]
+    with h5py.File(shutil.copy(r1, tmp_path / "wide"), "a") as file:
+        file["wide"] = logits
+    stored = hdf5.InCheckpoint(tmp_path / "wide", checkpoint.model.id, "wide")
+    tracemalloc.start()
+    found = predictions_by_round(replace(checkpoint.pool, logits=stored, past_predictions=None))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found[:, 0].tolist() == expected.tolist()
+    assert peak < logits.nbytes / 10
 
 
 @pytest.mark.parametrize(

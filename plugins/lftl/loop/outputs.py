@@ -12,7 +12,7 @@ from lftl.data.pool import Pool
 from lftl.errors import LftlError
 from lftl.store.cache import RowCache
 from lftl.store.checkpoint import Checkpoint, Model, PoolOutputs
-from lftl.store.hdf5 import loaded, rows_at_once, rows_of
+from lftl.store.hdf5 import loaded, parts_of, rows_at_once, rows_of
 from lftl.store.spilling import stacked
 from lftl.utils.arrays import Floats, Rows, blocks, find
 from lftl.utils.white_levels import UNKNOWN
@@ -95,7 +95,8 @@ def _with_earlier_columns(outputs: PoolOutputs, stored: PoolOutputs, at: Rows) -
 
 def predictions_by_round(outputs: PoolOutputs) -> Rows:
     """(N, rounds + 1): each model's class for each image, the source model first."""
-    latest = loaded(outputs.logits).argmax(axis=1).astype(np.int32)[:, None]
+    classes = [part.argmax(axis=1) for part in parts_of(outputs.logits)]
+    latest = np.concatenate(classes, dtype=np.int32)[:, None]
     past = outputs.past_predictions
     return latest if past is None else np.hstack([loaded(past), latest])
 
