@@ -95,8 +95,8 @@ def _with_earlier_columns(outputs: PoolOutputs, stored: PoolOutputs, at: Rows) -
 
 def predictions_by_round(outputs: PoolOutputs) -> Rows:
     """(N, rounds + 1): each model's class for each image, the source model first."""
-    classes = [part.argmax(axis=1) for part in parts_of(outputs.logits)]
-    latest = np.concatenate(classes, dtype=np.int32)[:, None]
+    classes = [part.argmax(axis=1).astype(np.int32) for part in parts_of(outputs.logits)]
+    latest = np.concatenate(classes)[:, None]
     past = outputs.past_predictions
     return latest if past is None else np.hstack([loaded(past), latest])
 
